@@ -1,0 +1,1 @@
+"""A hotel booking system to try toolcrib on. `scripts/demo` runs it."""
