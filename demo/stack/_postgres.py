@@ -79,8 +79,19 @@ def _create_cluster(folder: Path, password: str) -> None:
         for path in (folder, folder / "password"):
             os.chown(path, owner["user"], owner["group"])
     options = f"-D data -U {USER} --pwfile=password --auth=scram-sha-256 --encoding=UTF8 --no-sync"
-    initdb = subprocess.run(
-        [postgres_bin() / "initdb", *options.split()], capture_output=True, text=True, **_run_in(folder)
-    )
+    log = folder / "initdb.log"
+    with log.open("wb") as output:
+        initdb = subprocess.Popen(
+            [postgres_bin() / "initdb", *options.split()],
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **_run_in(folder),
+        )
+    try:
+        initdb.wait()
+    finally:
+        # Even after Ctrl-C: a killed initdb leaves a child writing into the folder as it is deleted.
+        initdb.wait()
     if initdb.returncode:
-        raise StackError(f"Could not create a PostgreSQL cluster in {folder}:\n{initdb.stderr.strip()}")
+        raise StackError(f"Could not create a PostgreSQL cluster:\n{log.read_text(errors='replace')}")

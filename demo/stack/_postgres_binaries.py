@@ -1,6 +1,5 @@
 """Finds the machine's PostgreSQL, or else fetches conda-forge's."""
 
-import asyncio
 import fcntl
 import functools
 import os
@@ -10,7 +9,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -65,33 +63,25 @@ def _cache() -> Path:
 
 
 def _fetched() -> Path:
-    prefix = _cache() / "postgresql"
-    complete = prefix / ".complete"
+    cache = _cache()
+    prefix = cache / "postgresql"
+    complete = cache / "complete"
     try:
-        prefix.mkdir(parents=True, exist_ok=True)
-        with (prefix.parent / "lock").open("w") as lock:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete.exists():
-                print(f"No PostgreSQL found. Fetching conda-forge's, once, into {prefix}", file=sys.stderr)
-                # A thread of its own, since the caller may be inside an event loop.
-                with ThreadPoolExecutor(1) as thread:
-                    thread.submit(asyncio.run, _install(prefix)).result()
+            if not (complete.exists() and prefix.exists()):
+                print(f"No PostgreSQL found. Fetching conda-forge's, once, into {cache}", file=sys.stderr)
+                complete.unlink(missing_ok=True)
+                shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
+                cache.chmod(0o755)
+                # A process of its own can be interrupted, and needs no event loop from the caller.
+                script = Path(__file__).with_name("_fetch_postgres.py")
+                subprocess.run([sys.executable, "-P", script, prefix], umask=0o022, check=True)
                 complete.touch()
-    except Exception as error:  # rattler's errors share no base class
+    except (OSError, subprocess.CalledProcessError) as error:
         raise StackError(
-            f"Could not fetch PostgreSQL: {error}\n"
+            f"Could not fetch PostgreSQL into {cache}. "
             f"Try again, or install PostgreSQL {OLDEST} or newer and put its `initdb` on PATH."
         ) from error
     return prefix / "bin"
-
-
-async def _install(prefix: Path) -> None:
-    import rattler  # slow to import, and most runs never need it
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        ["postgresql 18.*"],
-        gateway=rattler.Gateway(cache_dir=prefix.parent / "index", show_progress=True),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=True)
