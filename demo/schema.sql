@@ -88,8 +88,8 @@ $$;
 
 CREATE FUNCTION done(verb text, booking bookings) RETURNS outcome LANGUAGE sql AS $$
     SELECT true, booking.id, format(
-        '%s room %s at %s, %s to %s, CHF %s.', verb, booking.room, name, booking.check_in, booking.check_out,
-        nightly_rate * (booking.check_out - booking.check_in)
+        '%s room %s at %s, %s to %s%s.', verb, booking.room, name, booking.check_in, booking.check_out,
+        CASE booking.status WHEN 'confirmed' THEN ', CHF ' || nightly_rate * (booking.check_out - booking.check_in) END
     ) FROM hotels WHERE id = booking.hotel_id
 $$;
 
@@ -146,7 +146,7 @@ BEGIN
     SELECT * INTO booking FROM bookings WHERE id = wanted AND guest = who FOR UPDATE;
     IF NOT FOUND THEN RETURN refused('This guest has no booking with that id.'); END IF;
     IF booking.status = 'cancelled' THEN RETURN refused('That booking is already cancelled.'); END IF;
-    UPDATE bookings SET status = 'cancelled' WHERE id = booking.id;
+    UPDATE bookings SET status = 'cancelled' WHERE id = booking.id RETURNING * INTO booking;
     RETURN done('Cancelled', booking);
 END $$;
 
