@@ -49,9 +49,7 @@ async def run_tour(url: str, console: Console) -> None:
     console.print(f"[bold]toolcrib[/] on MCP Toolbox at {url}, over PostgreSQL.")
     console.print("No model takes part: demo/tour.py makes each call, and the answers are real.")
 
-    async with MCPToolbox(
-        url, toolsets=TOOLSETS, bound_params={"guest": lambda request: request.user_id}
-    ) as toolbox:
+    async with MCPToolbox(url, toolsets=TOOLSETS, bound_params={"guest": lambda request: request.user_id}) as toolbox:
         step("1. The server has these toolsets")
         show(", ".join(sorted(await toolbox.list_toolsets())))
 
@@ -68,18 +66,14 @@ async def run_tour(url: str, console: Console) -> None:
         hotels = result.rows_as(Hotel)
         found = _table(Column("Id", justify="right"), "Hotel", "City", "Tier", Column("CHF", justify="right"))
         for hotel in hotels:
-            found.add_row(
-                str(hotel.id), hotel.name, hotel.location, hotel.price_tier, str(hotel.nightly_rate)
-            )
+            found.add_row(str(hotel.id), hotel.name, hotel.location, hotel.price_tier, str(hotel.nightly_rate))
         show(found)
         show("A model reads the same rows with the column names given once:", "dim")
         show("\n".join([*result.text.splitlines()[:3], "..."]))
 
         step("4. Alice books the cheapest")
         check_in, check_out = (str(date.today() + timedelta(days)) for days in (30, 32))
-        booked = await write(
-            "alice", "book-hotel", hotel_id=hotels[0].id, check_in=check_in, check_out=check_out
-        )
+        booked = await write("alice", "book-hotel", hotel_id=hotels[0].id, check_in=check_in, check_out=check_out)
 
         step("5. On the same toolkit, Bob cannot cancel it. Alice can")
         await write("bob", "cancel-booking", booking_id=booked["booking_id"])
