@@ -1,0 +1,156 @@
+"""Toolbox over HTTP. It needs no handshake or session and always answers plain JSON, so a call is one POST."""
+
+import asyncio
+import os
+from typing import Any, Generic, TypeVar
+
+import aiohttp
+import msgspec
+from aiohttp.abc import AbstractStreamWriter
+from yarl import URL
+
+from .. import __version__
+from ..address import Http
+from .base import (
+    TOOLBOX_EXTENSION,
+    Fault,
+    NoAnswer,
+    NotRun,
+    Rejected,
+    Reply,
+    Request,
+    Server,
+    TooLarge,
+    Unusable,
+    status_fault,
+    unusable_status,
+)
+from .pool import Pool
+
+T = TypeVar("T")
+
+_CURRENT, _LEGACY = "2026-07-28", "2025-11-25"
+_META = {
+    "io.modelcontextprotocol/protocolVersion": _CURRENT,
+    "io.modelcontextprotocol/clientInfo": {"name": "toolcrib", "version": __version__},
+    "io.modelcontextprotocol/clientCapabilities": {"extensions": {TOOLBOX_EXTENSION: {}}},
+}
+_encode = msgspec.json.Encoder().encode
+_ENCODED_META = msgspec.Raw(_encode(_META))
+
+
+class _Error(msgspec.Struct):
+    code: int
+    message: str
+
+
+class _Envelope(msgspec.Struct, Generic[T], gc=False):
+    result: T | None = None
+    error: _Error | None = None
+
+
+_decode_reply = msgspec.json.Decoder(_Envelope[Reply]).decode
+_decode_other = msgspec.json.Decoder(_Envelope[dict[str, Any]]).decode
+
+
+class _Body(aiohttp.Payload):
+    """Notes the moment that a request starts to leave: until then, a failure can't have changed anything."""
+
+    _autoclose = True
+
+    def __init__(self, request: Request, data: bytes) -> None:
+        super().__init__(data, content_type="application/json")
+        self._size = len(data)
+        self._request = request
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._request.sent = True
+        await writer.write(self._value)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+
+class DirectConnection:
+    makes_spans = False
+
+    def __init__(self, server: Server, address: Http, pool: Pool) -> None:
+        self._server = server
+        self._address = address
+        self._pool = pool
+        self._legacy = server.protocol_mode == "legacy"
+        self._endpoints: dict[str | None, URL] = {}
+
+    async def send(self, request: Request) -> Any:
+        if not request.repeatable:
+            # Two turns of the loop let it drop pooled sockets that the server has closed. A write sent down
+            # one of those would have to be reported as unknown.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        legacy = self._legacy
+        status, body = await self._post(request, legacy)
+        if status == 400 and not legacy and b"protocol version" in body:
+            self._legacy, request.sent = True, False
+            status, body = await self._post(request, legacy=True)
+        try:
+            envelope = (_decode_reply if request.method == "tools/call" else _decode_other)(body)
+        except ValueError:
+            envelope = _Envelope()
+        if envelope.error:
+            raise Rejected(envelope.error.code, envelope.error.message)
+        if status >= 300:
+            raise unusable_status(status)
+        if envelope.result is None:
+            raise (NoAnswer if request.writes else Unusable)("sent a reply that is not Toolbox's MCP")
+        return envelope.result
+
+    async def _post(self, request: Request, legacy: bool) -> tuple[int, bytes | bytearray]:
+        params = request.params
+        headers = {**request.headers, "mcp-protocol-version": _LEGACY if legacy else _CURRENT}
+        if not legacy:
+            params = {**params, "_meta": _META | params["_meta"] if "_meta" in params else _ENCODED_META}
+            headers["mcp-method"] = request.method
+            if name := params.get("name") or params.get("uri"):
+                headers["mcp-name"] = name if name.isascii() and name.isprintable() else _header_safe(name)
+        if (url := self._endpoints.get(request.toolset)) is None:
+            url = self._endpoints[request.toolset] = self._address.endpoint(request.toolset)
+        data = _Body(request, _encode({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": params}))
+        try:
+            async with self._pool.session().post(url, data=data, headers=headers, allow_redirects=False) as reply:
+                if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
+                    raise fault
+                return reply.status, await self._read(reply)
+        except (aiohttp.ClientError, OSError) as error:
+            raise _network_fault(error, request.sent) from None
+
+    async def _read(self, reply: aiohttp.ClientResponse) -> bytes | bytearray:
+        stream, limit = reply.content, self._server.max_response_bytes
+        body = bytearray()
+        while chunk := await stream.readany():
+            if len(body) + len(chunk) > limit:
+                raise TooLarge
+            if not body and stream.at_eof():
+                return chunk
+            body += chunk
+        return body
+
+    async def reset(self) -> None:
+        self._legacy = self._server.protocol_mode == "legacy"
+
+    async def close(self) -> None:
+        """The pool is its owner's to close."""
+
+
+def _header_safe(name: str) -> str:
+    from mcp.shared.inbound import encode_header_value
+
+    return encode_header_value(name)
+
+
+def _network_fault(error: Exception, sent: bool) -> Fault:
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Unusable(f"failed the TLS handshake ({type(error).__name__})")
+    if sent:
+        return NoAnswer("dropped the connection")
+    number = getattr(error, "errno", None) or 0
+    return NotRun(f"is unreachable ({os.strerror(number) if number > 0 else type(error).__name__})")

@@ -1,0 +1,185 @@
+"""One SDK session. The SDK's client must be entered and left in one task, so each has an owner task."""
+
+import asyncio
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any, TextIO
+
+import anyio
+from anyio.abc import ObjectReceiveStream
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client import advertise
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp_types import Implementation
+
+from .. import __version__
+from ..address import Http, Stdio
+from ..errors import AuthError
+from ..loops import reside
+from .base import TOOLBOX_EXTENSION, Denied, Fault, NoAnswer, NotRun, Rejected, Server, TooLarge, Unusable
+from .http import Attempt, HttpClient, current_attempt
+
+
+class Session:
+    """Starts to open at once, and closes when it is retired and its last user is done."""
+
+    def __init__(
+        self, server: Server, toolset: str | None, headers: Mapping[str, str] | None, *, toolbox: bool
+    ) -> None:
+        self.retired = False
+        self._server = server
+        self._toolset = toolset
+        self._toolbox = toolbox
+        self._users = 0
+        self._client: Client | None = None
+        self._http: HttpClient | None = None
+        self._stderr = _Stderr()
+        self._handshake = Attempt({})
+        self._settled = asyncio.Event()
+        self._life = anyio.CancelScope()
+        self._end: Fault | None = None
+        self.task = reside(self._own(headers))
+
+    @property
+    def stateful(self) -> bool:
+        return self._http is None or self._http.stateful
+
+    @contextmanager
+    def use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            # A handshake that everyone has given up on would only make the next caller wait as well.
+            if self.retired or (not self._users and self._client is None):
+                self.retire()
+
+    def retire(self) -> None:
+        self.retired = True
+        if not self._users:
+            self._life.cancel()
+
+    async def client(self) -> Client:
+        """Wait for the handshake.
+
+        Raises:
+            Fault: It failed, so the caller's request did not run.
+        """
+        if self._client is None:
+            await self._settled.wait()
+        if self._client is not None:
+            return self._client
+        fault = self._end or NotRun("closed the connection")
+        if isinstance(self._server.address, Stdio) and not isinstance(fault, Unusable):
+            raise Unusable(f"stopped before it answered{await self._stderr.last_words()}")
+        if isinstance(fault, Rejected | TooLarge):
+            raise Unusable(f"refused the MCP handshake ({fault})")
+        raise NotRun(*fault.args) if isinstance(fault, NoAnswer) else fault
+
+    async def why_closed(self) -> Fault:
+        if isinstance(self._server.address, Stdio):
+            return NoAnswer(f"stopped{await self._stderr.last_words()}")
+        if self.retired:
+            await asyncio.wait([self.task], timeout=0.1)
+        return self._end if isinstance(self._end, TooLarge) else NoAnswer("dropped the connection")
+
+    async def _own(self, headers: Mapping[str, str] | None) -> None:
+        handshake = self._handshake
+        handshake.waiting = self._life
+        current_attempt.set(handshake)
+        try:
+            async with AsyncExitStack() as stack:
+                with self._life:
+                    handshake.headers = await self._server.headers.resolve() if headers is None else headers
+                    async with Client(
+                        self._watch(await self._transport(stack)),
+                        mode=self._server.protocol_mode,
+                        client_info=Implementation(name="toolcrib", version=__version__),
+                        extensions=[advertise(TOOLBOX_EXTENSION, {})] if self._toolbox else None,
+                        cache=None,  # It ignores headers, and would keep a listing for five minutes.
+                        validate_tool_results=False,
+                    ) as self._client:
+                        handshake.finished, handshake.odd_reply = True, None
+                        self._settled.set()
+                        await anyio.sleep_forever()
+        except AuthError as error:
+            self._end = Denied(str(error))
+        except OSError as error:
+            self._end = Unusable(f"could not be started ({error.strerror}: {error.filename!r})")
+        except Exception as error:
+            self._end = handshake.diagnose(error)
+        finally:
+            self._end = handshake.fault or self._end
+            self.retired = True
+            self._settled.set()
+
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        address, limit = self._server.address, self._server.max_response_bytes
+        if isinstance(address, Stdio):
+            command, *args = address.argv
+            cwd = None if address.cwd is None else os.fspath(address.cwd)
+            parameters = StdioServerParameters(command=command, args=args, env=dict(address.env), cwd=cwd)
+            return self._stderr.capture(lambda pipe: stdio_client(parameters, pipe))
+        assert isinstance(address, Http)
+        http = self._http = HttpClient(self._server, address)
+        # The client adds the query itself, out of sight of the logs.
+        url = str((address.endpoint(self._toolset) if self._toolbox else address.url).with_query(None))
+        if address.sse:
+            return sse_client(url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=limit)
+        await stack.enter_async_context(http)
+        return streamable_http_client(url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True)
+
+    @asynccontextmanager
+    async def _watch(self, transport: Any) -> AsyncIterator[Any]:
+        async with transport as (read, write):
+            yield _Watched(read, self.retire), write
+
+
+class _Watched(ObjectReceiveStream[Any]):
+    """Notices that the server has gone, so that the next write goes to a new session and not into the void."""
+
+    def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_end = on_end
+
+    async def receive(self) -> Any:
+        try:
+            return await self._stream.receive()
+        except (anyio.EndOfStream, anyio.ClosedResourceError):
+            self._on_end()
+            raise
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Stderr:
+    """The end of a subprocess's stderr, which is usually the only account of why it stopped."""
+
+    def __init__(self) -> None:
+        self._lines: deque[str] = deque(maxlen=10)
+        self._ended = threading.Event()
+
+    @asynccontextmanager
+    async def capture(self, start: Callable[[TextIO], Any]) -> AsyncIterator[Any]:
+        reader, writer = os.pipe()
+        threading.Thread(target=self._read, args=[reader], name="toolcrib-stderr", daemon=True).start()
+        with os.fdopen(writer, "w") as pipe:
+            async with start(pipe) as streams:
+                pipe.close()  # The process has its own copy, and the reader must see that one close.
+                yield streams
+
+    def _read(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, errors="replace") as pipe:
+            self._lines.extend(pipe)
+        self._ended.set()
+
+    async def last_words(self) -> str:
+        await asyncio.to_thread(self._ended.wait, 0.5)
+        text = "".join(self._lines.copy()).strip()[-2000:]
+        return f"\nIts stderr ends: {text}" if text else ""

@@ -1,0 +1,5 @@
+"""Google's MCP Toolbox for Databases."""
+
+from .toolkit import MCPToolbox
+
+__all__ = ["MCPToolbox"]

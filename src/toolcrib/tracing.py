@@ -1,0 +1,40 @@
+"""An OpenTelemetry span for a call on the direct connection. On the others, the mcp SDK makes its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import trace
+
+from . import __version__
+
+_tracer = trace.get_tracer("toolcrib", __version__)
+
+
+def is_on() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
+@contextmanager
+def call_span(server: str, tool: str) -> Iterator[dict[str, str]]:
+    """Span a call, and yield the `_meta` entries that tie the server's spans to it.
+
+    Arguments, results and error messages are left out, because they hold users' data.
+    """
+    from opentelemetry.propagate import inject
+
+    attributes = {"mcp.method.name": "tools/call", "gen_ai.tool.name": tool, "toolcrib.server": server}
+    with _tracer.start_as_current_span(
+        f"tools/call {tool}",
+        kind=trace.SpanKind.CLIENT,
+        attributes=attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        meta: dict[str, str] = {}
+        inject(meta)
+        try:
+            yield meta
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(trace.StatusCode.ERROR)
+            raise

@@ -1,0 +1,144 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import httpx
+import psycopg
+import pytest
+from hypothesis import settings
+
+from demo.stack import free_port, hotel_stack, load_hotels
+from tests.support import issuer as oidc
+from tests.support import lab as labs
+from tests.support import sample_server
+from tests.support.model import scripted_model
+from tests.support.proxy import proxy_to
+
+os.environ.update(AGNO_TELEMETRY="false", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--docker", action="store_true", help="run the hotel stack with Docker Compose")
+    parser.addoption("--interop", action="store_true", help="also test against other projects' software (needs Node)")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "interop" and not config.getoption("--interop")) or None
+
+
+@pytest.fixture(scope="session")
+def docker_compose_file():
+    return str(Path(__file__).parents[1] / "docker-compose.yml")
+
+
+@pytest.fixture(scope="session")
+def hotel(request):
+    """The hotel stack: Toolbox at `url`, PostgreSQL at `database_url`."""
+    if not request.config.getoption("--docker"):
+        with hotel_stack() as stack:
+            yield SimpleNamespace(url=stack.url, database_url=stack.postgres.url)
+        return
+    services = request.getfixturevalue("docker_services")
+    url = f"http://127.0.0.1:{services.port_for('toolbox', 5001)}"
+
+    def ready():
+        try:
+            return httpx.get(f"{url}/healthz", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    services.wait_until_responsive(ready, timeout=60, pause=0.2)
+    port = services.port_for("db", 5432)
+    yield SimpleNamespace(url=url, database_url=f"postgresql://toolbox_user:toolbox_password@127.0.0.1:{port}/toolbox_db")
+
+
+@pytest.fixture
+def hotel_db(hotel):
+    """A connection to freshly seeded hotels."""
+    load_hotels(hotel.database_url)
+    with psycopg.connect(hotel.database_url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture(scope="session")
+def database_env(hotel):
+    with psycopg.connect(hotel.database_url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE IF NOT EXISTS notes (note text)")
+    url = urlsplit(hotel.database_url)
+    values = [url.hostname, str(url.port), url.path[1:], url.username, url.password]
+    return dict(zip(["DB_HOST", "DB_PORT", "DB_NAME", "DB_USER", "DB_PASSWORD"], values, strict=True))
+
+
+@pytest.fixture
+def db(hotel, database_env):
+    """A connection to the lab's database, with no notes in it."""
+    with psycopg.connect(hotel.database_url, autocommit=True) as connection:
+        connection.execute("DELETE FROM notes")
+        yield connection
+
+
+@pytest.fixture
+def notes(db):
+    """Returns the notes that the lab's `insert` has stored."""
+    return lambda: [note for (note,) in db.execute("SELECT note FROM notes")]
+
+
+@pytest.fixture(scope="session")
+def issuer():
+    with oidc.issuer() as provider:
+        yield provider
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory, database_env, issuer):
+    """A shared Toolbox with every tool of `support/lab.py`."""
+    entries = [labs.auth_service(issuer), *labs.PLAIN, *labs.GUARDED, *labs.LIBRARY]
+    with labs.lab(tmp_path_factory.mktemp("lab"), database_env, entries) as shared:
+        yield shared
+
+
+@pytest.fixture
+def own_lab(tmp_path, database_env):
+    """Starts a Toolbox that a test may stop or reconfigure."""
+    with ExitStack() as stack:
+        yield lambda entries=labs.PLAIN, env=database_env, **options: stack.enter_context(
+            labs.lab(tmp_path, env, entries, **options)
+        )
+
+
+@pytest.fixture
+def proxy(lab):
+    with proxy_to(lab.url) as running:
+        yield running
+
+
+@pytest.fixture(params=labs.WAYS)
+def way(request):
+    return request.param
+
+
+@pytest.fixture(params=labs.HTTP_WAYS)
+def http_way(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def sample_http():
+    with sample_server.running("http", free_port()) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def sample_sse():
+    with sample_server.running("sse", free_port()) as url:
+        yield url
+
+
+@pytest.fixture
+def model():
+    with scripted_model() as scripted:
+        yield scripted

@@ -1,0 +1,1 @@
+"""The servers, fakes and helpers that the tests share."""
