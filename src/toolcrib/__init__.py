@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .client import MCPClient
     from .lifecycle import Toolkit
     from .result import ToolResult
+    from .server import MCPServer
     from .tool import Tool
     from .toolbox import MCPToolbox
     from .toolkit import MCPTools
@@ -30,6 +31,7 @@ __all__ = [
     "CallTimeoutError",
     "ConnectError",
     "MCPClient",
+    "MCPServer",
     "MCPToolbox",
     "MCPTools",
     "OutcomeUnknownError",
@@ -45,6 +47,7 @@ __all__ = [
 # Loaded on first use: aiohttp and the mcp SDK take up to a second to import, and few programs need both.
 _HOMES = {
     "MCPClient": "client",
+    "MCPServer": "server",
     "MCPToolbox": "toolbox",
     "MCPTools": "toolkit",
     "Tool": "tool",
