@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
+from ._misuse import NeedsAdapter
 from .errors import ConnectError, SelectionError, suggest
 from .loops import run_sync
 from .result import ToolResult
@@ -28,7 +29,7 @@ async def gather(jobs: Iterable[Awaitable[T]]) -> list[T]:
     return results
 
 
-class Toolkit(ABC):
+class Toolkit(NeedsAdapter, ABC):
     """The base of `MCPTools`, `MCPToolbox` and `MCPClient`, and what every adapter takes.
 
     It stays open while anyone holds it: `connect()` until `close()`, each `with` block until it ends, and each

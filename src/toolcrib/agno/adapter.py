@@ -1,0 +1,258 @@
+"""Any toolkit as an Agno toolkit, with its lifecycle left to Agno or to the program."""
+
+import asyncio
+import threading
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self, TypedDict, Unpack
+from uuid import uuid4
+
+import agno.tools.mcp
+from agno.tools import Toolkit as AgnoBase
+from agno.tools.function import Function
+
+from ..errors import SelectionError
+from ..lifecycle import Toolkit
+from ..loops import run_sync
+from ..selection import Names, check_names, names
+from ..tool import Tool
+from .caller import by_async_run, by_run, to_connect
+from .function import as_function
+
+_LISTS = (
+    "requires_confirmation_tools",
+    "external_execution_required_tools",
+    "stop_after_tool_call_tools",
+    "show_result_tools",
+)
+
+
+class AgnoOptions(TypedDict, total=False):
+    """The options of Agno's own `Toolkit`. The lists take the server's names or the offered ones."""
+
+    id: str | None
+    instructions: str | None
+    add_instructions: bool
+    requires_confirmation_tools: Names | None
+    external_execution_required_tools: Names | None
+    stop_after_tool_call_tools: Names | None
+    show_result_tools: Names | None
+    cache_results: bool
+    cache_ttl: int
+    cache_dir: str | None
+
+
+class AgnoToolkit(agno.tools.mcp.MCPTools):
+    """A toolkit for Agno's agents and teams. Agno knows it by its base class, whose connection it replaces.
+
+    Attributes:
+        toolkit: The framework-neutral toolkit, for calls from code.
+    """
+
+    def __init__(self, toolkit: Toolkit, **options: Unpack[AgnoOptions]) -> None:
+        if not isinstance(toolkit, Toolkit):
+            raise ValueError("The toolkit must be a toolcrib.MCPTools, toolcrib.MCPToolbox or toolcrib.MCPClient.")
+        if unknown := options.keys() - AgnoOptions.__annotations__:
+            raise TypeError(f"{min(unknown)!r} is not an option of Agno's. Pass it to the toolkit itself.")
+        self.toolkit = toolkit
+        given: dict[str, Any] = dict(options)
+        given.update((option, list(names(option, given.get(option) or ()))) for option in _LISTS)
+        AgnoBase.__init__(self, name=toolkit.name, **given)
+        self._built: tuple[Mapping[str, Tool] | None, dict[str, Function]] = None, {}
+        self.timeout_seconds = 60
+        self._personal = True
+        self._cache_scope = uuid4().hex
+        self._lists_checked = False
+        self._lock = threading.Lock()
+        self._by_hand = False
+        self._runs = 0
+        self._holding = False
+        self._failure: ContextVar[Exception | None] = ContextVar("failure", default=None)
+
+    # Tools
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        """The selected tools by name, as of the last listing."""
+        tools, (source, functions) = self.toolkit.functions, self._built
+        if tools is not source and (tools or self.toolkit.initialized):
+            self._check_lists(tools)
+            functions = {function.name: function for function in self._convert(tools.values(), self._cache_scope)}
+            self._built = tools, functions
+        return functions
+
+    @functions.setter
+    def functions(self, functions: dict[str, Function]) -> None:
+        self._built = self.toolkit.functions, functions
+
+    def get_functions(self) -> dict[str, Function]:
+        """Return the tools for a run. This is the one place where an error fails the run."""
+        if failure := self._failure.get():
+            self._failure.set(None)
+            raise failure
+        if not self.toolkit.functions:  # Agno connects nothing that comes from a tool factory.
+            with self.toolkit:
+                pass
+        if not (functions := self.functions):
+            raise SelectionError(f"The selection from {self.name} has no tool to offer.")
+        return functions
+
+    def get_async_functions(self) -> dict[str, Function]:
+        return {**self.get_functions(), **self.async_functions}
+
+    def _check_lists(self, tools: Mapping[str, Tool]) -> None:
+        # A name may belong to a server that has failed. Once all were found, a refresh may drop some.
+        if self._lists_checked or getattr(self.toolkit, "failures", None):
+            return
+        selected = [*tools.values(), *getattr(self.toolkit, "withheld", {}).values()]
+        known = {name for tool in selected for name in (tool.name, tool.original_name)}
+        known.update(self.exclude_tools or ())
+        for option in _LISTS:
+            check_names(self.name, option, "tool", getattr(self, option), known)
+        self._lists_checked = True
+
+    def _convert(self, tools: Iterable[Tool], cache_scope: str, personal: bool = False) -> list[Function]:
+        lists = [set(getattr(self, option)) for option in _LISTS]
+
+        def convert(tool: Tool) -> Function:
+            asks, external, stops, shows = (tool.name in listed or tool.original_name in listed for listed in lists)
+            return as_function(
+                self.toolkit,
+                tool,
+                requires_confirmation=asks or tool.requires_confirmation,
+                external_execution=external,
+                stop_after_tool_call=stops,
+                show_result=shows or stops,
+                # A cached write would report a change that was never made.
+                cache_results=self.cache_results and tool.read_only,
+                cache_dir=self.cache_dir,
+                cache_ttl=self.cache_ttl,
+                cache_scope=cache_scope,
+                personal=personal or self._personal,
+            )
+
+        return list(map(convert, tools))
+
+    # An async run reads `initialized`, calls `connect`, reads `refresh_connection`, calls `is_alive` and
+    # `build_tools`, and ends with `close`. A sync run reads `requires_connect`, and calls `connect` and
+    # `close` without awaiting them.
+
+    @property
+    def initialized(self) -> bool:
+        """Whether it is open. A run is told what makes it take a hold of its own, and never skip the toolkit."""
+        if by_run():
+            return self._by_hand or not to_connect()
+        return self.toolkit.initialized
+
+    @property
+    def requires_connect(self) -> bool:
+        return by_run() and not by_async_run()
+
+    @property
+    def refresh_connection(self) -> bool:  # type: ignore[override]
+        """Always true, so that every run calls `build_tools`. The toolkit knows whether to list its tools again."""
+        return True
+
+    def connect(self, force: bool = False) -> Any:
+        """Await this to stay open until `close()`. It raises what `Toolkit.connect` does."""
+        if not by_run():
+            return self._connect(force)
+        with self._lock:
+            self._runs += 1
+        if by_async_run():
+            return asyncio.sleep(0)  # `build_tools` comes next and does the work, also for runs that skip this.
+        return self._note(run_sync(self._prepare_run()))
+
+    def close(self) -> Any:
+        """Await this to undo `connect()`. Calls that are under way finish first."""
+        run = by_run()
+        with self._lock:
+            # Agno can close twice for one run, or not at all.
+            self._runs = max(self._runs - 1, 0) if run else 0
+            self._by_hand &= run
+        return run_sync(self._release()) if run and not by_async_run() else self._release()
+
+    async def is_alive(self) -> bool:
+        """Whether it is open and its server answers just now. A run needs no probe, as calls reconnect."""
+        return by_run() or await self.toolkit.is_alive()
+
+    async def build_tools(self) -> None:
+        """Load the tools again."""
+        if by_run():
+            self._note(await self._prepare_run())
+        else:
+            await self.refresh_tools()
+
+    async def refresh_tools(self) -> None:
+        """Load the tools again. If that fails, it raises and `functions` stays as it was."""
+        async with self:
+            await self.toolkit.refresh_tools()
+
+    async def initialize(self) -> None:
+        await self._connect()
+
+    async def _connect(self, force: bool = False) -> None:
+        renewing = force and self.toolkit.initialized
+        async with self:
+            if renewing:
+                await self.toolkit.connect(force=True)
+            self._by_hand = True
+            await self._hold()
+
+    async def _prepare_run(self) -> Exception | None:
+        try:
+            async with self:
+                await self._hold()
+                await self.toolkit.before_run()
+        except Exception as error:
+            return error
+        return None
+
+    def _note(self, failure: Exception | None) -> None:
+        """Keep a failure for this run's `get_functions`, and from other runs'."""
+        if failure or self._failure.get():
+            self._failure.set(failure)
+
+    async def _hold(self) -> None:
+        """Keep the open toolkit so, if the program or a run wants that. They share one hold on it."""
+        with self._lock:
+            taking = not self._holding and (self._by_hand or self._runs > 0)
+            self._holding |= taking
+        if taking:
+            await self.toolkit.__aenter__()
+
+    async def _release(self) -> None:
+        with self._lock:
+            releasing = self._holding and not (self._by_hand or self._runs)
+            self._holding &= not releasing
+        if releasing:
+            await self.toolkit.__aexit__()
+
+    async def __aenter__(self) -> Self:
+        await self.toolkit.__aenter__()
+        try:
+            self._check_lists(self.toolkit.functions)
+        except SelectionError:
+            await self.toolkit.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        await self.toolkit.__aexit__()
+
+    def __enter__(self) -> Self:
+        return run_sync(self.__aenter__())
+
+    def __exit__(self, *details: object) -> None:
+        run_sync(self.__aexit__())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}: {len(self.toolkit.functions)} tools>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def as_toolkit(toolkit: Toolkit, **options: Unpack[AgnoOptions]) -> AgnoToolkit:
+    """Wrap any toolkit for `Agent(tools=[...])`. Runs open and close it, unless it is open already."""
+    return AgnoToolkit(toolkit, **options)

@@ -1,0 +1,151 @@
+"""One `Tool` as an Agno `Function`."""
+
+import json
+from base64 import b64decode
+from contextvars import ContextVar
+from hashlib import sha256
+from typing import Any
+from uuid import uuid4
+
+from agno.exceptions import AgentRunException
+from agno.media import Audio, File, Image
+from agno.tools.function import Function, FunctionCall
+from agno.tools.function import ToolResult as AgnoResult
+from pydantic import Field
+
+from ..adapting import tell_model
+from ..errors import ToolcribError
+from ..lifecycle import Toolkit
+from ..loops import run_sync
+from ..result import ToolResult
+from ..tool import Tool
+from .caller import by_async_run
+
+# The agent and the team that are making the current call.
+callers: ContextVar[tuple[Any, Any]] = ContextVar("callers", default=(None, None))
+
+_REWRITTEN = {"null": None, "none": None, "true": True, "false": False}
+
+
+class Runner:
+    """A tool's entrypoints. Agno fills the `_agno_` parameters, and any other name is free for the tool's own."""
+
+    def __init__(self, toolkit: Toolkit, tool: Tool) -> None:
+        self._toolkit = toolkit
+        self._tool = tool
+
+    async def call(
+        self, /, _agno_run_context: Any = None, _agno_agent: Any = None, _agno_team: Any = None, **arguments: Any
+    ) -> AgnoResult:
+        token = callers.set((_agno_agent, _agno_team))
+        try:
+            # The first of an agent's overlapping runs to end closes the toolkit for them all.
+            async with self._toolkit:
+                return _for_agno(await self._tool.call(arguments, context=_agno_run_context))
+        except ToolcribError as error:
+            # Agno marks the call as failed, does not cache it, shows the model this text and goes on.
+            raise AgentRunException(tell_model(self._tool, error)) from None
+        finally:
+            callers.reset(token)
+
+    def call_sync(
+        self, /, _agno_run_context: Any = None, _agno_agent: Any = None, _agno_team: Any = None, **arguments: Any
+    ) -> AgnoResult:
+        return run_sync(self.call(_agno_run_context, _agno_agent, _agno_team, **arguments))
+
+
+class ToolFunction(Function):
+    """Serves sync and async runs alike, so that a change to it, such as `requires_confirmation`, reaches both.
+
+    Attributes:
+        cache_scope: Keeps its cache entries from a namesake with another server or other bindings.
+        personal: Whether a provider may decide who a call runs as.
+    """
+
+    cache_scope: str = Field(default="", repr=False)
+    personal: bool = Field(default=True, repr=False)
+
+    def process_entrypoint(self, strict: bool = False) -> None:
+        # Each run does this to a copy of its own.
+        if isinstance(runner := getattr(self.entrypoint, "__self__", None), Runner):
+            self.entrypoint = runner.call if by_async_run() else runner.call_sync
+        super().process_entrypoint(strict)
+
+    def _get_cache_key(self, entrypoint_args: dict[str, Any], call_args: dict[str, Any] | None = None) -> str:
+        context = entrypoint_args.get("_agno_run_context")
+        # A provider may read anything, such as a context variable, so only one run is surely one caller.
+        fields = ("user_id", "session_id", "run_id") if self.personal else ("user_id", "session_id")
+        caller = [getattr(context, field) for field in fields] if context else uuid4().hex
+        key = json.dumps([self.cache_scope, self.name, caller, call_args], sort_keys=True, default=repr)
+        return sha256(key.encode()).hexdigest()
+
+
+def as_function(toolkit: Toolkit, tool: Tool, **settings: Any) -> Function:
+    return ToolFunction(
+        name=tool.name,
+        description=tool.description,
+        parameters=tool.parameters,
+        entrypoint=Runner(toolkit, tool).call_sync,
+        skip_entrypoint_processing=True,
+        # Otherwise an `output_schema` makes every optional parameter required, and closes every map.
+        strict=False,
+        pre_hook=_restore_strings,
+        **settings,
+    )
+
+
+def _restore_strings(fc: FunctionCall, run_context: Any) -> None:
+    """Undo Agno's reading of "None", "null", "true" and "false" as constants, wherever a string is allowed."""
+    arguments = fc.arguments or {}
+    suspects = [name for name, value in arguments.items() if value is None or isinstance(value, bool)]
+    if not suspects:
+        return
+    written, properties = _as_written(fc.call_id, run_context), fc.function.parameters["properties"]
+    for name in suspects:
+        text = written.get(name)
+        # A value that differs from Agno's reading was edited by whoever approved the call.
+        rewritten = isinstance(text, str) and _REWRITTEN.get(text.strip().lower(), text) is arguments[name]
+        if rewritten and _allows_string(properties.get(name)):
+            arguments[name] = text
+
+
+def _as_written(call_id: str | None, run_context: Any) -> dict[str, Any]:
+    for message in reversed(getattr(run_context, "messages", None) or ()):
+        for call in message.tool_calls or ():
+            if call.get("id") == call_id:
+                written: dict[str, Any] = json.loads(call["function"]["arguments"])
+                return written
+    return {}
+
+
+def _allows_string(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return True
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return any(map(_allows_string, options))
+    return "string" in schema.get("type", "string")
+
+
+def _for_agno(result: ToolResult) -> AgnoResult:
+    images, audios, files = [], [], []
+    for block in result.media:
+        if block.type == "image":
+            images.append(Image(content=b64decode(block.data), mime_type=block.mime_type))
+        elif block.type == "audio":
+            kind = block.mime_type.partition("/")[2].removeprefix("x-").replace("mpeg", "mp3")
+            audios.append(Audio(content=b64decode(block.data), mime_type=block.mime_type, format=kind))
+        elif block.type == "resource":
+            content, mime_type = b64decode(getattr(block.resource, "blob", "")), block.resource.mime_type or ""
+            if mime_type.startswith("image/"):
+                images.append(Image(content=content, mime_type=mime_type))
+            elif content:
+                known = mime_type if mime_type in File.valid_mime_types() else None
+                files.append(File(content=content, mime_type=known, name=str(block.resource.uri)))
+    data = result.structured_content
+    return AgnoResult(
+        content=result.text,
+        metadata=None if data is None else {"structured_content": data},
+        images=images or None,
+        audios=audios or None,
+        files=files or None,
+    )

@@ -1,0 +1,156 @@
+"""A toolkit under every kind of run."""
+
+import asyncio
+import inspect
+import json
+
+import pytest
+from agno.run import RunStatus
+from agno.team import Team
+from agno.workflow import Step, Workflow
+
+import toolcrib
+from tests.support import sample_server
+from tests.support.model import script
+from toolcrib.agno import MCPToolbox, MCPTools, as_toolkit
+
+GUEST = {"guest": lambda context: context.user_id}
+ECHO = script(("echo", {}))
+
+
+def guest(output):
+    return json.loads(output.content)["guest"]
+
+
+async def test_run_opens_the_toolkit_calls_as_its_user_and_closes_it(lab, runner, run, model):
+    tools = MCPToolbox(lab.url, ["read"], bound_params=GUEST)
+    assert guest(await run(runner(tools), ECHO, user_id="ann")) == "ann"
+    assert model.offered[0]["echo"]["parameters"]["properties"].keys() == {"note"}
+    assert not tools.initialized
+
+
+async def test_run_leaves_a_connected_toolkit_open_and_only_calls(proxy, runner, run):
+    tools = MCPToolbox(proxy.url, ["read"], bound_params=GUEST)
+    await tools.connect()
+    proxy.seen.clear()
+    assert guest(await run(runner(tools), ECHO, user_id="ann")) == "ann"
+    assert (tools.initialized, len(proxy.seen)) == (True, 1)
+    await tools.close()
+    assert not tools.initialized
+
+
+async def test_dead_server_fails_the_run_and_the_next_one_recovers(proxy, runner, run, model):
+    subject = runner(MCPToolbox(proxy.url, ["read"], bound_params=GUEST))
+    proxy.always = "html"
+    assert "Toolbox at 127.0.0.1" in (await run(subject, ECHO, user_id="ann")).content
+    assert not model.requests
+    proxy.always = None
+    assert guest(await run(subject, ECHO, user_id="ann")) == "ann"
+
+
+async def test_each_run_refreshes_once_and_a_failed_refresh_fails_it(proxy, runner, run, model):
+    async with MCPToolbox(proxy.url, ["read"], refresh_connection=True) as tools:
+        proxy.seen.clear()
+        await run(runner(tools), "Hello")
+        assert [seen.message["method"] for seen in proxy.seen] == ["tools/list"]
+        proxy.always = "html"
+        assert "Toolbox at 127.0.0.1" in (await run(runner(tools), "Hello")).content
+    assert len(model.requests) == 1
+
+
+async def test_toolkit_from_a_factory_is_not_skipped(lab, runner, run):
+    tools = MCPToolbox(lab.url, ["read"], bound_params=GUEST)
+    assert guest(await run(runner(tools=lambda: [tools]), ECHO, user_id="ann")) == "ann"
+    assert not tools.initialized
+    failed = await run(runner(tools=lambda: [MCPToolbox(lab.url, ["reed"])]), ECHO)
+    assert "Did you mean 'read'?" in failed.content
+
+
+async def test_loaded_functions_apply_their_bindings(lab, runner, run):
+    functions = await MCPToolbox(lab.url).load_toolset("read", bound_params=GUEST)
+    assert guest(await run(runner(*functions), ECHO, user_id="ann")) == "ann"
+
+
+async def test_async_run_calls_on_its_own_loop(lab, runner):
+    loop = asyncio.get_running_loop()
+
+    async def same_loop():
+        return str(asyncio.get_running_loop() is loop)
+
+    tools = MCPToolbox(lab.url, ["read"], bound_params={"guest": same_loop})
+    for given in (tools, await tools.load_tool("echo")):
+        assert guest(await runner(given).arun(ECHO)) == "True"
+
+
+async def test_client_is_opened_and_closed_by_the_run(lab, sample_http, agent, run, model):
+    servers = {"db": toolcrib.MCPToolbox(lab.url, "read"), "sample": toolcrib.MCPTools(url=sample_http)}
+    client = toolcrib.MCPClient(servers)
+    await run(agent(as_toolkit(client)), script([("db_rows", {"n": 1}), ("sample_echo", {"text": "hi"})]))
+    assert model.tool_replies == ['{"id":1,"name":"row 1"}', '{"text":"hi"}']
+    assert not any(toolkit.initialized for toolkit in [client, *servers.values()])
+
+
+async def test_wrapped_toolkit_is_left_to_whoever_opened_it(lab, agent, run):
+    async with toolcrib.MCPToolbox(lab.url, "read", bound_params=GUEST) as toolbox:
+        tools = as_toolkit(toolbox)
+        assert tools.functions.keys() == {"rows", "echo"}
+        assert guest(await run(agent(tools), ECHO, user_id="ann")) == "ann"
+        await tools.close()
+        assert toolbox.initialized
+    assert not toolbox.initialized
+
+
+async def test_sync_run_keeps_one_process_for_its_calls(agent):
+    output = agent(MCPTools(sample_server.COMMAND)).run(script(*[("count", {})] * 3))
+    assert output.content.splitlines()[-1] == '{"count":3}'
+
+
+@pytest.mark.parametrize("threads", [False, True])
+async def test_overlapping_runs_keep_their_own_users(lab, agent, threads):
+    tools = MCPToolbox(lab.url, ["read"], bound_params=GUEST)
+    shared, users = agent(tools), [f"user{n}" for n in range(12)]
+    start = (lambda *a, **k: asyncio.to_thread(shared.run, *a, **k)) if threads else shared.arun
+    outputs = await asyncio.gather(*(start(ECHO, user_id=user, session_id=user) for user in users))
+    assert list(map(guest, outputs)) == users
+    await tools.close()
+
+
+async def test_session_outlives_another_agents_run(sample_http, agent):
+    tools = MCPTools(url=sample_http, include_tools=["count"])
+    _, long = await asyncio.gather(agent(tools).arun("Hello"), agent(tools).arun(script(*[("count", {})] * 4)))
+    assert long.content.splitlines()[-1] == '{"count":4}'
+    assert not tools.initialized
+
+
+async def test_team_member_calls_as_the_teams_user(lab, agent, llm, run):
+    member = agent(MCPToolbox(lab.url, ["read"], bound_params=GUEST), id="clerk")
+    task = script(("delegate_task_to_member", {"member_id": "clerk", "task": ECHO}))
+    assert '"guest":"ann"' in (await run(Team(members=[member], model=llm), task, user_id="ann")).content
+
+
+async def test_workflow_step_calls_as_the_workflows_user(lab, agent):
+    flow = Workflow(steps=[Step(name="echo", agent=agent(MCPToolbox(lab.url, ["read"], bound_params=GUEST)))])
+    assert guest(await flow.arun(ECHO, user_id="ann")) == "ann"
+    assert guest(flow.run(ECHO, user_id="ben")) == "ben"
+
+
+async def test_empty_selection_fails_the_run(lab, agent):
+    output = await agent(MCPToolbox(lab.url, ["admin"], read_only=True)).arun("Hello")
+    assert (output.status, "no tool to offer" in output.content) == (RunStatus.error, True)
+
+
+@pytest.mark.parametrize("kind", ["MCPToolbox", "MCPClient"])
+async def test_neutral_toolkit_fails_the_run_and_names_the_adapter(lab, runner, run, model, kind):
+    toolkit = toolcrib.MCPToolbox(lab.url, "read")
+    remedy = "from toolcrib.agno import MCPToolbox"
+    if kind == "MCPClient":
+        toolkit, remedy = toolcrib.MCPClient({"db": toolkit}), "toolcrib.agno.as_toolkit"
+    assert remedy in (await run(runner(toolkit), "Hello")).content
+    assert not model.requests
+    assert not toolkit.initialized
+
+
+def test_neutral_toolkit_can_still_be_inspected():
+    toolkit = toolcrib.MCPToolbox("http://127.0.0.1:1")
+    assert "functions" in dict(inspect.getmembers(toolkit))
+    assert not hasattr(toolkit, "fuctions")
