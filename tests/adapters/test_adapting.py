@@ -1,0 +1,73 @@
+import subprocess
+import sys
+
+import pytest
+from mcp_types import CallToolResult
+
+from toolcrib import ArgumentError, ConnectError, MCPToolbox, langchain, openai_agents, pydantic_ai
+from toolcrib.adapting import parse_arguments, split_media
+from toolcrib.result import BlockResult
+
+WITHOUT_FRAMEWORKS = """
+import importlib, sys
+from toolcrib import *
+
+frameworks = {"agents", "agno", "langchain", "langchain_core", "langgraph", "pydantic_ai"}
+print(sorted(frameworks & sys.modules.keys()))
+
+class Absent:
+    def find_spec(self, name, path, target=None):
+        if name in frameworks:
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, Absent())
+for adapter in sys.argv[1:]:
+    try:
+        importlib.import_module(f"toolcrib.{adapter}")
+    except ImportError as error:
+        print(error)
+"""
+
+
+def test_core_imports_no_framework_and_each_adapter_names_its_extra():
+    adapters = ["agno", "langchain", "openai_agents", "pydantic_ai"]
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_FRAMEWORKS, *adapters], text=True)
+    imported, *errors = output.splitlines()
+    assert imported == "[]"
+    for adapter, error in zip(adapters, errors, strict=True):
+        assert f"[{adapter.replace('_', '-')}] extra" in error
+
+
+@pytest.mark.parametrize("as_tools", [langchain.as_tools, openai_agents.as_tools])
+def test_unconnected_toolkit_is_an_error_and_not_an_empty_list(as_tools, hotel):
+    with pytest.raises(ConnectError, match="is not connected"):
+        as_tools(MCPToolbox(hotel.url))
+
+
+@pytest.mark.parametrize("adapt", [langchain.as_tools, openai_agents.as_tools, pydantic_ai.as_toolset])
+def test_what_is_not_a_toolkit_is_named(adapt):
+    with pytest.raises(TypeError, match=r"but got builtins\.list"):
+        adapt([])
+
+
+@pytest.mark.parametrize("text", ["[1]", '"a"', "null", '{"a":', '{"a":NaN}', '{"a":"\ud800"}', "{}{}"], ids=ascii)
+def test_arguments_must_be_one_json_object(text):
+    with pytest.raises(ArgumentError, match="one JSON object"):
+        parse_arguments(text)
+
+
+def test_blank_arguments_are_none_and_integers_stay_exact():
+    assert parse_arguments(" ") == {}
+    assert parse_arguments(f'{{"n":{10**30 + 1}}}') == {"n": 10**30 + 1}
+
+
+def test_only_images_that_models_take_are_sent_to_them():
+    content = [
+        {"type": "resource", "resource": {"uri": "file:///a", "blob": "AA==", "mimeType": "image/jpeg"}},
+        {"type": "resource", "resource": {"uri": "file:///b", "blob": "AQ=="}},
+        {"type": "image", "data": "Ag==", "mimeType": "image/svg+xml"},
+    ]
+    text, images, others = split_media(BlockResult(CallToolResult.model_validate({"content": content}), None))
+    assert images == [("image/jpeg", "AA==")]
+    assert others == [("application/octet-stream", "AQ=="), ("image/svg+xml", "Ag==")]
+    assert "image/svg+xml data, which is not shown" in text

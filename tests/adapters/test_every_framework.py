@@ -1,0 +1,186 @@
+"""The same promises, through each framework's own agent loop."""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+from copy import deepcopy
+
+import pytest
+from pydantic_ai import UserError
+
+from tests.support.model import script
+from tests.support.sample_server import PIXEL
+from toolcrib import MCPClient, MCPToolbox, MCPTools, OutcomeUnknownError
+
+both_entries = pytest.mark.parametrize("entry", ["async", "sync"])
+
+CANCEL = ("cancel-booking", {"booking_id": 1})
+
+
+def bookings(hotel, driver, **options):
+    toolsets = ["booking-system", "my-bookings"]
+    return MCPToolbox(hotel.url, toolsets, bound_params={"guest": driver.user}, **options)
+
+
+def status(hotel_db):
+    return hotel_db.execute("SELECT status FROM bookings WHERE id = 1").fetchone()[0]
+
+
+def plain(schema):
+    """Leave out an empty `properties`, which says nothing and which Pydantic AI adds to a map."""
+    if not isinstance(schema, dict):
+        return schema
+    return {key: plain(value) for key, value in schema.items() if (key, value) != ("properties", {})}
+
+
+def insert(note):
+    return "insert", {"note": note}
+
+
+@both_entries
+async def test_model_sees_just_the_selection_and_reads_its_rows(driver, hotel, hotel_db, model):
+    async with bookings(hotel, driver) as toolbox:
+        outcome = await driver.run(driver.agent(toolbox), script(("list-my-bookings", {})), "bob")
+    offered = model.offered[0]
+    assert offered.keys() == {"book-hotel", "change-booking-dates", "cancel-booking", "list-my-bookings"}
+    assert list(offered["cancel-booking"]["parameters"]["properties"]) == ["booking_id"]
+    assert offered["cancel-booking"]["description"].startswith("Cancel one of a guest's bookings.")
+    assert outcome.text.startswith('["booking_id","hotel",')
+    assert "Last Tram Lodge" in outcome.text
+
+
+async def test_schemas_arrive_intact_and_are_left_unchanged(driver, lab, sample_http, model):
+    servers = {"lab": lab.toolkit(toolsets=["odd", "read"]), "sample": MCPTools(url=sample_http)}
+    async with MCPClient(servers) as client:
+        schemas = {name: deepcopy(tool.parameters) for name, tool in client.functions.items()}
+        arguments = {"list": [1, 2], "map": {"any": "key"}, "ratio": None}
+        outcome = await driver.run(driver.agent(client), script(("lab_shapes", arguments)))
+        assert {name: tool.parameters for name, tool in client.functions.items()} == schemas
+    assert plain({name: tool["parameters"] for name, tool in model.offered[0].items()}) == plain(schemas)
+    assert not any(tool.get("strict") for tool in model.offered[0].values())
+    assert json.loads(outcome.text) == arguments | {"size": 7}
+
+
+@both_entries
+async def test_parameters_named_like_a_frameworks_own_arrive(driver, names_lab):
+    url, names = names_lab
+    arguments = {name: f"my {name}" for name in names}
+    async with MCPToolbox(url) as toolbox:
+        outcome = await driver.run(driver.agent(toolbox), script(("odd-names", arguments)))
+    assert json.loads(outcome.text) == arguments
+
+
+@both_entries
+async def test_overlapping_users_each_act_as_themselves(driver, lab, issuer, model):
+    user, model.delay = driver.user, 0.02
+    options = {"bound_params": {"guest": user}, "auth_token_getters": {"login": lambda c: issuer.token(user(c))}}
+    users = [f"user{n}" for n in range(6)]
+    async with lab.toolkit(toolsets="private", **options) as toolbox:
+        agent, prompt = driver.agent(toolbox), script([("whoami", {}), ("echo", {})])
+        outcomes = await asyncio.gather(*(driver.run(agent, prompt, name) for name in users))
+    assert [re.findall(r"user\d", outcome.text) for outcome in outcomes] == [[name, name] for name in users]
+
+
+async def test_model_cannot_set_a_bound_parameter(driver, hotel, hotel_db):
+    prompt = script(("cancel-booking", {"booking_id": 1, "guest": "alice"}))
+    async with bookings(hotel, driver) as toolbox:
+        outcome = await driver.run(driver.agent(toolbox), prompt, "bob")
+    assert "has no parameter 'guest'" in outcome.text
+    assert status(hotel_db) == "confirmed"
+
+
+async def test_run_without_a_user_sends_nothing(driver, lab, proxy):
+    async with lab.toolkit(url=proxy.url, toolsets="read", bound_params={"guest": driver.user}) as toolbox:
+        outcome = await driver.run(driver.agent(toolbox), script(("echo", {})), None)
+    assert "not authorised" in outcome.text
+    assert proxy.calls == []
+
+
+@both_entries
+@pytest.mark.parametrize(("approved", "after"), [(True, "cancelled"), (False, "confirmed")], ids=["approve", "reject"])
+async def test_write_waits_for_a_decision(driver, hotel, hotel_db, approved, after):
+    async with bookings(hotel, driver, require_confirmation="writes", tool_name_prefix="h") as toolbox:
+        agent, call = driver.agent(toolbox), ("h_cancel-booking", {"booking_id": 1})
+        paused = await driver.run(agent, script(("h_list-my-bookings", {}), call))
+        assert (paused.pending, status(hotel_db)) == ([call], "confirmed")
+        outcome = await driver.resume(agent, paused, approved)
+    assert (outcome.pending, status(hotel_db)) == ([], after)
+    assert ("Cancelled room" in outcome.text) == approved
+
+
+async def test_approval_covers_one_call(driver, lab, notes):
+    async with lab.toolkit(toolsets="write", require_confirmation="writes") as toolbox:
+        agent = driver.agent(toolbox)
+        paused = await driver.run(agent, script(insert("same"), insert("same")))
+        paused = await driver.resume(agent, paused, True)
+    assert (paused.pending, notes()) == ([insert("same")], ["same"])
+
+
+@both_entries
+async def test_resuming_repeats_no_other_call_of_the_turn(driver, lab, notes):
+    calls = [insert("yes"), ("slow-insert", {"seconds": 0.05}), insert("no")]
+    async with MCPClient({"lab": lab.toolkit(toolsets="query")}, False, require_confirmation=["insert"]) as client:
+        agent = driver.agent(client)
+        paused = await driver.run(agent, script(calls))
+        assert len(paused.pending) == 2
+        outcome = await driver.resume(agent, paused, *(call == insert("yes") for call in paused.pending))
+    assert (outcome.pending, sorted(notes())) == ([], ["slow", "yes"])
+
+
+async def test_run_that_cannot_pause_does_not_write(driver, hotel, hotel_db, model):
+    async with bookings(hotel, driver, require_confirmation=True) as toolbox:
+        with suppress(UserError):  # Pydantic AI's way to say that the agent has no output type for a pause.
+            await driver.run(driver.agent(toolbox, can_pause=False), script(CANCEL))
+    assert len(model.requests) == 1
+    assert status(hotel_db) == "confirmed"
+
+
+@both_entries
+async def test_run_outlasts_repeated_errors(driver, lab, model):
+    failures = [("sql", {"query": "SELECT 1/0"})] * 3 + [("sql", {"qeury": "SELECT 1"})] * 2
+    async with lab.toolkit(toolsets="query") as toolbox:
+        outcome = await driver.run(driver.agent(toolbox), script(*failures, ("sql", {"query": "SELECT 1 AS one"})))
+    assert outcome.text.count("division by zero") == 3
+    assert outcome.text.count("Did you mean 'query'?") == 2
+    assert model.tool_replies[-1] == '{"one":1}'
+
+
+async def test_malformed_arguments_run_nothing_and_the_run_goes_on(driver, lab, notes, model):
+    # LangChain ends a run whose turn has no call that it can parse, so each turn has one.
+    turn = [insert("<cut>"), ("echo", {"guest": "alice"})]
+    async with lab.toolkit(toolsets="write") as toolbox:
+        outcome = await driver.run(driver.agent(toolbox), script(turn, turn, turn, insert("whole"), "Done."))
+    assert (outcome.text, notes()) == ("Done.", ["whole"])
+    assert sum(bool(re.search("JSON|malformed|decod", reply)) for reply in model.tool_replies) == 3
+
+
+@both_entries
+async def test_unknown_outcome_is_never_offered_as_try_again(driver, lab, proxy, notes, model):
+    proxy.faults = ["lose-reply"]
+    async with lab.toolkit(url=proxy.url, toolsets="write") as toolbox:
+        await driver.run(driver.agent(toolbox), script(insert("once")))
+    advice = OutcomeUnknownError().for_model
+    assert model.tool_replies in ([advice], [f'{{"error":"{advice}"}}'])
+    assert not re.search("try again|retry|fix", json.dumps(model.requests[-1]["messages"]), re.IGNORECASE)
+    assert notes() == ["once"]
+
+
+async def test_image_stays_an_image(driver, sample_http, model):
+    async with MCPTools(url=sample_http, include_tools=["media"]) as toolkit:
+        outcome = await driver.run(driver.agent(toolkit), script(("media", {})))
+    assert "A dot." in model.tool_replies[0]
+    assert PIXEL not in model.tool_replies[0]
+    assert driver.images(outcome, model) == [f"data:image/png;base64,{PIXEL}"]
+
+
+async def test_refresh_brings_the_new_selection_and_keeps_confirmation(driver, lab, proxy, notes, model):
+    options = {"refresh_connection": True, "require_confirmation": "writes"}
+    async with lab.toolkit(url=f"{proxy.url}/mcp/read", append_mcp_to_url=False, **options) as toolbox:
+        await driver.run(driver.agent(toolbox), "Hello.")
+        proxy.prefix, proxy.upstream = "/mcp/read", f"{lab.url}/mcp/write"
+        if driver.takes_a_list:
+            await toolbox.before_run()
+        paused = await driver.run(driver.agent(toolbox), script(insert("new")))
+    assert [offered.keys() for offered in model.offered] == [{"rows", "echo"}, {"insert", "echo"}]
+    assert (paused.pending, notes()) == ([insert("new")], [])
