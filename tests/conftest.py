@@ -53,7 +53,9 @@ def hotel(request):
 
     services.wait_until_responsive(ready, timeout=60, pause=0.2)
     port = services.port_for("db", 5432)
-    yield SimpleNamespace(url=url, database_url=f"postgresql://toolbox_user:toolbox_password@127.0.0.1:{port}/toolbox_db")
+    yield SimpleNamespace(
+        url=url, database_url=f"postgresql://toolbox_user:toolbox_password@127.0.0.1:{port}/toolbox_db"
+    )
 
 
 @pytest.fixture

@@ -6,26 +6,13 @@ from typing import Any
 
 from .arguments import Unsendable, json_value
 from .connection.base import Rejected, Request, Server
-from .errors import ArgumentError, ToolcribError, ToolError, suggest
-from .identity import Bindings, header
+from .errors import ArgumentError, AuthError, ToolcribError, ToolError, suggest
+from .identity import header
 from .redaction import redact
 from .result import BlockResult, TextResult, ToolResult
 from .schema import allows_null, takes_any_name
-from .selection import Listed
+from .selection import Route
 from .tool import Arguments
-
-
-class Route:
-    """A listed tool with just the providers that it needs."""
-
-    def __init__(self, listed: Listed, bindings: Bindings) -> None:
-        self.listed = listed
-        self.properties: Mapping[str, Any] = listed.schema.get("properties") or {}
-        self.bound = {k: v for k, v in bindings.bound_params.items() if k in listed.parameters}
-        self.tokens = {k: v for k, v in bindings.auth_token_getters.items() if k in listed.services}
-        self.secure = {k: v for k, v in bindings.secure_params.items() if k in listed.secure}
-        self.hidden = {*self.bound, *listed.claimed, *listed.secure}
-        self.visible = self.properties.keys() - self.hidden
 
 
 class Call(Request):
@@ -33,21 +20,14 @@ class Call(Request):
 
     largest_integer: float = math.inf
 
-    def __init__(
-        self,
-        server: Server,
-        route: Route,
-        toolset: str | None,
-        arguments: Arguments | None,
-        context: Any,
-        shape: Any,
-    ) -> None:
+    def __init__(self, server: Server, route: Route, arguments: Arguments | None, context: Any) -> None:
+        if route.lack:
+            raise AuthError(route.lack_on(server.label))
         listed = route.listed
         self.route = route
-        self.limit, self.result_format = shape
         self.writes = not listed.read_only
         self.repeatable = not self.writes or listed.annotations.get("idempotentHint") is True
-        super().__init__(server, "tools/call", {"name": listed.name}, toolset, context)
+        super().__init__(server, "tools/call", {"name": listed.name}, route.toolset, context)
         self.params["arguments"] = {} if arguments is None else self._checked(arguments)
 
     @property
@@ -62,13 +42,13 @@ class Call(Request):
             # A server ignores a name that it doesn't know, and a misspelt filter would just disappear.
             if name not in route.visible and (name in route.hidden or not takes_any_name(route.listed.schema)):
                 raise ArgumentError(f"{self.subject} has no parameter {name!r}.{suggest(name, route.visible)}")
-            if value is not None or allows_null(route.properties.get(name, True)):
+            if value is not None or allows_null(route.listed.properties.get(name, True)):
                 checked[name] = self._json(name, value)
         return checked
 
     def _json(self, name: str, value: Any) -> Any:
         try:
-            return json_value(value, self.largest_integer, self.route.properties.get(name))
+            return json_value(value, self.largest_integer, self.route.listed.properties.get(name))
         except Unsendable as error:
             problem = str(error)
         raise ArgumentError(f"The value of {name!r} for {self.subject} {problem}.")
@@ -85,7 +65,7 @@ class Call(Request):
             params.setdefault("secureArguments", {})[name] = self._json(name, await provider.get(context))
 
     def accept(self, answer: Any) -> ToolResult:
-        result = BlockResult(answer, self.limit)
+        result = BlockResult(answer, self.server.max_result_chars)
         if answer.is_error:
             text = BlockResult(answer, None).text if answer.content or answer.structured_content else ""
             raise self.failure(text, result)
@@ -95,7 +75,7 @@ class Call(Request):
         """Return the error for a tool that failed, without any credential that the server echoed."""
         safe = self.redact(text) or "The tool failed without saying why."
         if result is None or safe != text:
-            result = TextResult(safe, self.limit)
+            result = TextResult(safe, self.server.max_result_chars)
         return ToolError(f"{self.subject} failed on {self.server.label}: {result.text}", result)
 
     def rejection(self, error: Rejected) -> ToolcribError:

@@ -94,7 +94,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that offers the nearest name or else lists a few."""
     names = sorted(known)
     by_case = {candidate.casefold(): candidate for candidate in names}
-    if nearest := get_close_matches(str(name).casefold(), by_case, n=1):
+    if nearest := get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.74):
         return f" Did you mean {by_case[nearest[0]]!r}?"
     if not names:
         return ""

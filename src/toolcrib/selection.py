@@ -1,7 +1,8 @@
-"""Selection, as pure functions of a server's listing. They run on every listing, so no tool escapes them."""
+"""The values that selection works with: a listed tool, the options that narrow a listing, and a tool's bindings."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal, Self
 
 from .errors import SelectionError, suggest
@@ -19,6 +20,7 @@ class Listed:
     Attributes:
         toolset: The Toolbox toolset whose endpoint its calls go to.
         tokens: One entry for each token it needs: the auth services that can issue that token.
+        in_headers: The auth services whose token the toolkit's headers already carry.
         claimed: The parameters that the server fills from a token.
         secure: Its secure parameters, and whether each is required.
     """
@@ -29,6 +31,7 @@ class Listed:
     annotations: Mapping[str, Any]
     toolset: str | None = None
     tokens: tuple[tuple[str, ...], ...] = ()
+    in_headers: Collection[str] = ()
     claimed: Collection[str] = ()
     secure: Mapping[str, bool] = field(default_factory=dict)
 
@@ -42,12 +45,48 @@ class Listed:
         return self.annotations.get("readOnlyHint") is True
 
     @property
-    def parameters(self) -> list[str]:
-        return [name for name in self.schema.get("properties") or () if name not in self.claimed]
+    def properties(self) -> Mapping[str, Any]:
+        return self.schema.get("properties") or {}
+
+    @property
+    def parameters(self) -> Collection[str]:
+        """The parameters that a client can set."""
+        return self.properties.keys() - self.claimed
 
     @property
     def services(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(service for services in self.tokens for service in services))
+        return tuple(dict.fromkeys(chain.from_iterable(self.tokens)))
+
+
+class Route:
+    """A listed tool with just the providers that it needs, and the toolset whose endpoint it is called at.
+
+    Attributes:
+        lack: The options that must be added before it can run.
+    """
+
+    def __init__(self, listed: Listed, bindings: Bindings, toolset: str | None = None) -> None:
+        self.listed = listed
+        self.bindings = bindings
+        self.chosen_toolset = toolset
+        self.toolset = toolset or listed.toolset
+        self.bound = {k: v for k, v in bindings.bound_params.items() if k in listed.parameters}
+        self.tokens = {k: v for k, v in bindings.auth_token_getters.items() if k in listed.services}
+        self.secure = {k: v for k, v in bindings.secure_params.items() if k in listed.secure}
+        self.hidden = {*self.bound, *listed.claimed, *listed.secure}
+        self.visible = listed.properties.keys() - self.hidden
+        self.lack = [
+            f"auth_token_getters={{{services[0]!r}: ...}}"
+            for services in dict.fromkeys(listed.tokens)
+            if not any(service in self.tokens or service in listed.in_headers for service in services)
+        ] + [
+            f"secure_params={{{name!r}: ...}}"
+            for name, required in listed.secure.items()
+            if required and name not in self.secure
+        ]
+
+    def lack_on(self, server: str) -> str:
+        return f"{self.listed.name!r} on {server} needs {' and '.join(self.lack)}."
 
 
 def names(option: str, given: Names) -> tuple[str, ...]:
@@ -106,3 +145,8 @@ def check_bindings(server: str, bindings: Bindings, tools: Collection[Listed]) -
         check_names(server, "auth_token_getters", "auth service", given, {n for t in tools for n in t.services})
     if given := bindings.secure_params:
         check_names(server, "secure_params", "secure parameter", given, {n for t in tools for n in t.secure})
+
+
+def check_still_bound(server: str, bound: Iterable[str], tool: Listed) -> None:
+    """A refresh forgives a tool that has gone, but not a bound parameter: renamed, it would be the model's to set."""
+    check_names(server, "bound_params", f"parameter in {tool.name!r}", bound, [*tool.properties, *tool.secure])

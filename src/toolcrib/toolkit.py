@@ -2,30 +2,25 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import count
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from . import tracing
-from .address import Address, Borrowed, Command, Http, Transport, parse_address
-from .call import Call, Route
-from .connection.base import METHOD_NOT_FOUND, Connection, ProtocolMode, Rejected, Request, Server
-from .connection.retry import ATTEMPTS, deliver
-from .errors import ConnectError, SelectionError, ToolcribError
+from .address import Address, Command, Http, Transport, parse_address
+from .catalog import Catalog, Selector
+from .connection.base import ProtocolMode, ResultFormat, Server
+from .errors import SelectionError
 from .identity import Bindings, Headers
 from .lifecycle import Toolkit
-from .naming import exposed_name
-from .result import SHORTEST_LIMIT, ToolResult
-from .schema import for_model
-from .selection import Confirmation, ConfirmationRule, Filters, Listed, Names, check_bindings, check_names
+from .remote import Remote
+from .result import ToolResult
+from .selection import Confirmation, ConfirmationRule, Filters, Names, Route, check_still_bound
 from .tool import Arguments, Tool
 
 if TYPE_CHECKING:
     from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
-
-MAX_PAGES = 10_000
 
 
 class MCPTools(Toolkit):
@@ -52,7 +47,6 @@ class MCPTools(Toolkit):
     """
 
     _kind: ClassVar[str] = "MCP server"
-    _call: ClassVar[type[Call]] = Call
 
     def __init__(
         self,
@@ -78,52 +72,43 @@ class MCPTools(Toolkit):
         connect_timeout_seconds: float | None = None,
         refresh_connection: bool = False,
         protocol_mode: ProtocolMode = "legacy",
-        result_format: Literal["table", "json"] = "table",
+        result_format: ResultFormat = "table",
         max_result_chars: int | None = 50_000,
         max_response_bytes: int = 256 * 2**20,
         max_connections: int = 64,
     ) -> None:
         address = self._locate(parse_address(command, env, cwd, url, transport, server_params, session))
-        http = isinstance(address, Http)
+        http = address if isinstance(address, Http) else None
+        if not http and (headers or header_provider or auth):
+            raise ValueError("headers, header_provider and auth need a url.")
         if connect_timeout_seconds is None:
-            connect_timeout_seconds = min(10, timeout_seconds) if http and auth is None else timeout_seconds
-        for problem, message in [
-            (
-                not http and (headers or header_provider or auth),
-                "headers, header_provider and auth need a url.",
-            ),
-            (protocol_mode not in ("legacy", "auto"), "protocol_mode must be 'legacy' or 'auto'."),
-            (result_format not in ("table", "json"), "result_format must be 'table' or 'json'."),
-            (not min(timeout_seconds, connect_timeout_seconds) > 0, "Timeouts must be above 0."),
-            (
-                min(max_response_bytes, max_connections) < 1,
-                "max_response_bytes and max_connections must be above 0.",
-            ),
-            (
-                max_result_chars is not None and max_result_chars < SHORTEST_LIMIT,
-                f"max_result_chars must be at least {SHORTEST_LIMIT}, or None.",
-            ),
-        ]:
-            if problem:
-                raise ValueError(message)
-        if isinstance(address, Http) and address.sse:
-            protocol_mode = "legacy"  # The current protocol has no SSE transport.
+            connect_timeout_seconds = min(10, timeout_seconds or 0) if http and auth is None else timeout_seconds
         super().__init__(name or address.name)
         label = f"{self._kind} {'at' if http else 'in'} {address.label}"
-        fixed = {**(address.headers if isinstance(address, Http) else {}), **(headers or {})}
-        identity = Headers(label, fixed, header_provider)
-        self._server = Server(label, address, identity, auth, protocol_mode, max_connections, max_response_bytes)
-        self._filters = Filters(include_tools, exclude_tools, read_only)
-        self._confirmation = ConfirmationRule(require_confirmation)
-        self._bindings = Bindings.of(label, bound_params)
-        self._prefix = tool_name_prefix
-        self._timeout = timeout_seconds
-        self._connect_timeout = connect_timeout_seconds
+        self._server = Server(
+            label,
+            address,
+            Headers(label, {**(http.headers if http else {}), **(headers or {})}, header_provider),
+            auth,
+            "legacy" if http and http.sse else protocol_mode,  # The current protocol has no SSE transport.
+            max_connections,
+            max_response_bytes,
+            timeout_seconds,
+            connect_timeout_seconds,
+            result_format,
+            max_result_chars,
+        )
+        self._selector = Selector(
+            label,
+            Filters(include_tools, exclude_tools, read_only),
+            ConfirmationRule(require_confirmation),
+            tool_name_prefix,
+            Bindings.of(label, bound_params),
+            self._invoke,
+        )
         self._refresh = refresh_connection
-        self._shape = max_result_chars, result_format
-        self._toolsets: tuple[str | None, ...] = (None,)
-        self._connection: Connection | None = None
-        self._selected: Mapping[str, Listed] = {}
+        self._remote: Remote | None = None
+        self._catalog = Catalog()
         self._listings = count(1)
         self._newest_listing = 0
 
@@ -134,31 +119,29 @@ class MCPTools(Toolkit):
     async def is_alive(self) -> bool:
         if not self._open:
             return False
-        try:
-            async with self:
-                await self._request("ping", {}, self._toolsets[0], attempts=2)
-        except Rejected:
-            pass  # The current protocol has no ping, but a server that says so is alive.
-        except ToolcribError:
-            return False
-        return True
+        async with self._using() as remote:
+            return await remote.answers()
 
     async def list_resources(self) -> "list[Resource]":
         """Return the server's resources. A Toolbox gives those of the selected toolsets."""
         from mcp_types import Resource
 
-        return [Resource.model_validate(item) for item in await self._list_all("resources", "uri")]
+        async with self._using() as remote:
+            return list(map(Resource.model_validate, await remote.list_all("resources", "uri")))
 
     async def read_resource(self, uri: str, *, context: Any = None) -> "ReadResourceResult":
         from mcp_types import ReadResourceResult
 
-        return ReadResourceResult.model_validate(await self._fetch("resources/read", {"uri": str(uri)}, context))
+        async with self._using() as remote:
+            answer = await remote.fetch("resources/read", "uri", {"uri": str(uri)}, context)
+        return ReadResourceResult.model_validate(answer)
 
     async def list_prompts(self) -> "list[Prompt]":
         """Return the server's prompts. A Toolbox gives those of the selected toolsets."""
         from mcp_types import Prompt
 
-        return [Prompt.model_validate(item) for item in await self._list_all("prompts", "name")]
+        async with self._using() as remote:
+            return list(map(Prompt.model_validate, await remote.list_all("prompts", "name")))
 
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, *, context: Any = None
@@ -166,186 +149,60 @@ class MCPTools(Toolkit):
         from mcp_types import GetPromptResult
 
         params = {"name": name, "arguments": dict(arguments or {})}
-        return GetPromptResult.model_validate(await self._fetch("prompts/get", params, context))
-
-    # Connections
+        async with self._using() as remote:
+            return GetPromptResult.model_validate(await remote.fetch("prompts/get", "name", params, context))
 
     def _locate(self, address: Address) -> Address:
         return address
 
-    def _new_connection(self) -> Connection:
-        from .connection.sdk import BorrowedConnection, SdkConnection
+    def _new_remote(self) -> Remote:
+        return Remote(self._server)
 
-        address, toolbox = self._server.address, self._call is not Call
-        if isinstance(address, Borrowed):
-            return BorrowedConnection(address, toolbox=toolbox)
-        return SdkConnection(self._server, toolbox=toolbox)
-
-    def _connected(self) -> Connection:
+    def _opened(self) -> Remote:
         with self._lock:
-            self._connection = self._connection or self._new_connection()
-            return self._connection
+            self._remote = self._remote or self._new_remote()
+            return self._remote
+
+    @asynccontextmanager
+    async def _using(self) -> AsyncIterator[Remote]:
+        await self._ensure_open()
+        async with self:
+            yield self._opened()
+
+    async def _load(self) -> None:
+        turn, previous = next(self._listings), self._catalog if self._open else None
+        catalog = self._selector.select(await self._opened().discover(first=previous is None), previous)
+        with self._lock:
+            if turn > self._newest_listing:  # A slow listing must not replace one that began after it.
+                self._newest_listing, self._catalog, self._functions = turn, catalog, catalog.offered
 
     async def _reconnect(self) -> None:
-        await self._connected().reset()
+        self._opened().connection.reset()
         await self._load()
 
     def _detach(self) -> Callable[[], Awaitable[object]]:
-        connection, self._connection = self._connection, None
-        return connection.close if connection else partial(asyncio.sleep, 0)
+        remote, self._remote = self._remote, None
+        return remote.close if remote else partial(asyncio.sleep, 0)
 
-    async def _request(
-        self,
-        method: str,
-        params: dict[str, Any],
-        toolset: str | None,
-        context: Any = None,
-        attempts: int = ATTEMPTS,
-    ) -> Any:
-        seconds = self._timeout if method in ("resources/read", "prompts/get") else self._connect_timeout
-        request = Request(self._server, method, params, toolset, context)
-        return await deliver(self._connected(), request, seconds, attempts)
+    def _find(self, name: str) -> Tool:
+        # Calling a withheld tool says what it lacks.
+        withheld = (tool for tool in self._catalog.withheld.values() if name in (tool.name, tool.original_name))
+        return next(withheld, None) or super()._find(name)
 
-    # Listings
-
-    async def _list(self, kind: str, toolset: str | None) -> list[dict[str, Any]]:
-        """Return every page of the server's tools, prompts or resources."""
-        items: list[dict[str, Any]] = []
-        params: dict[str, Any] = {}
-        cursors = set()
-        for _ in range(MAX_PAGES):
-            try:
-                page = await self._request(f"{kind}/list", params, toolset)
-            except Rejected as error:
-                if error.code == METHOD_NOT_FOUND:
-                    return items
-                raise await self._listing_error(error, kind, toolset) from None
-            items += page.get(kind) or ()
-            if not (cursor := page.get("nextCursor")) or cursor in cursors:
-                return items
-            cursors.add(cursor)
-            params = {"cursor": cursor}
-        raise ConnectError(f"{self._server.label} lists its {kind} in more than {MAX_PAGES:,} pages.")
-
-    async def _listing_error(self, error: Rejected, kind: str, toolset: str | None) -> ToolcribError:
-        return ConnectError(f"{self._server.label} would not list its {kind}: {error}")
-
-    async def _list_all(self, kind: str, key: str) -> Iterable[dict[str, Any]]:
-        await self._ensure_open()
-        async with self:
-            return {item[key]: item for t in self._toolsets for item in await self._list(kind, t)}.values()
-
-    async def _fetch(self, method: str, params: dict[str, Any], context: Any) -> Any:
-        await self._ensure_open()
-        async with self:
-            for toolset in self._toolsets:
-                try:
-                    return await self._request(method, params, toolset, context)
-                except Rejected as error:
-                    reason = str(error)
-        raise SelectionError(f"{self._server.label} would not give {next(iter(params.values()))!r}: {reason}")
-
-    async def _discover(self) -> Iterable[Listed]:
-        return map(Listed.of, await self._list("tools", None))
-
-    # Selection
-
-    async def _load(self) -> None:
-        turn = next(self._listings)
-        listing: dict[str, Listed] = {}
-        for tool in await self._discover():
-            listing.setdefault(tool.name, tool)
-        selected = {name: tool for name, tool in listing.items() if self._filters.keeps(tool)}
-        self._check(listing, selected)
-        tools = self._tools(selected.values(), self._bindings)
-        with self._lock:
-            if turn > self._newest_listing:  # A slow listing must not replace one that began after it.
-                self._newest_listing, self._selected = turn, selected
-                self._publish(tools)
-
-    def _check(self, listing: Mapping[str, Listed], selected: Mapping[str, Listed]) -> None:
-        label = self._server.label
-        if not self._open:
-            self._filters.check(label, listing)
-            check_names(label, "require_confirmation", "tool", self._confirmation.names, listing)
-            check_bindings(label, self._bindings, selected.values())
-            return
-        # A refresh forgives a tool that has gone, but not a bound parameter: renamed, it would be the model's.
-        for name in self._selected.keys() & selected.keys():
-            bound = [key for key in self._bindings.bound_params if key in self._selected[name].parameters]
-            check_names(
-                label,
-                "bound_params",
-                f"parameter in {name!r}",
-                bound,
-                selected[name].schema.get("properties") or (),
-            )
-
-    def _publish(self, tools: Mapping[str, Tool]) -> None:
-        self._functions = MappingProxyType(tools)
-
-    def _tools(self, selected: Iterable[Listed], bindings: Bindings, toolset: str | None = None) -> dict[str, Tool]:
-        tools: dict[str, Tool] = {}
-        for listed in selected:
-            route, name = Route(listed, bindings), exposed_name(self._prefix, listed.name)
-            if name in tools:
-                raise SelectionError(
-                    f"{listed.name!r} and {tools[name].original_name!r} on {self._server.label} would both be "
-                    f"offered as {name!r}. Put one in exclude_tools."
-                )
-            tools[name] = Tool(
-                name,
-                listed.name,
-                listed.description,
-                for_model(listed.schema, route.hidden),
-                MappingProxyType(listed.annotations),
-                self._confirmation.covers(listed.name, listed.read_only),
-                listed.services,
-                tuple(listed.secure),
-                partial(self._invoke, route, bindings, toolset),
-            )
-        return tools
-
-    # Calls
-
-    async def _invoke(
-        self,
-        route: Route,
-        bindings: Bindings,
-        toolset: str | None,
-        tool: Tool,
-        arguments: Arguments | None,
-        context: Any,
-    ) -> ToolResult:
-        if not self._open:
+    async def _invoke(self, route: Route, tool: Tool, arguments: Arguments | None, context: Any) -> ToolResult:
+        if not self._open:  # `_using`, without the cost of a generator.
             await self._ensure_open()
-        await self.__aenter__()
-        try:
-            if (listed := self._selected.get(route.listed.name)) is not route.listed:
-                route = Route(self._successor(tool, listed), bindings)
-            call = self._call(self._server, route, toolset or route.listed.toolset, arguments, context, self._shape)
-            connection = self._connection or self._connected()
-            if connection.makes_spans or not tracing.is_on():
-                return await self._send(connection, call)
-            with tracing.call_span(self._server.label, route.listed.name) as call.params["_meta"]:
-                return await self._send(connection, call)
-        finally:
-            await self.__aexit__()
+        async with self:
+            if self._catalog.selected.get(tool.original_name) is not route.listed:
+                route = self._reroute(route, tool)
+            return await (self._remote or self._opened()).call(route, arguments, context)
 
-    def _successor(self, tool: Tool, listed: Listed | None) -> Listed:
+    def _reroute(self, route: Route, tool: Tool) -> Route:
         """A `Tool` from before a refresh runs as the server now defines it, if it still may."""
-        name = tool.original_name
-        if listed is None:
-            raise SelectionError(f"{name!r} is no longer among the tools selected from {self._server.label}.")
+        name, label = tool.original_name, self._server.label
+        if (listed := self._catalog.selected.get(name)) is None:
+            raise SelectionError(f"{name!r} is no longer among the tools selected from {label}.")
         if tool.read_only and not listed.read_only:
-            raise SelectionError(
-                f"{name!r} on {self._server.label} is no longer read-only. Get it from `functions` again."
-            )
-        return listed
-
-    async def _send(self, connection: Connection, call: Call) -> ToolResult:
-        try:
-            result: ToolResult = await deliver(connection, call, self._timeout)
-        except Rejected as error:
-            raise call.rejection(error) from None
-        return result
+            raise SelectionError(f"{name!r} on {label} is no longer read-only. Get it from `functions` again.")
+        check_still_bound(label, route.bound, listed)
+        return Route(listed, route.bindings, route.chosen_toolset)

@@ -31,6 +31,7 @@ class Proxy:
         self.upstream, self.prefix = upstream, prefix
         self.seen, self.faults, self.always = [], [], None
         self.reply_headers = {}
+        self.legacy_only = False  # Refuse the current protocol as Toolbox did before 1.8.
         self.peers = set()
         self._mute = False
 
@@ -43,6 +44,9 @@ class Proxy:
         message = json.loads(body) if body else {}
         self.seen.append(Seen(request.path_qs, {k.lower(): v for k, v in request.headers.items()}, message))
         self.peers.add(request.transport.get_extra_info("peername"))
+        if self.legacy_only and request.headers.get("mcp-protocol-version") == "2026-07-28":
+            refusal = {"status": "Bad Request", "error": "invalid protocol version: 2026-07-28"}
+            return web.json_response(refusal, status=400)
         fault = self.always or (self.faults.pop(0) if self.faults and message.get("method") == "tools/call" else None)
         if isinstance(fault, int | tuple):
             status, headers = fault if isinstance(fault, tuple) else (fault, {})
@@ -67,6 +71,7 @@ class Proxy:
 
     async def _relay(self, request, reply):
         response = web.StreamResponse(status=reply.status, headers={**reply.headers, **self.reply_headers})
+        response.headers.popall("connection", None)
         await response.prepare(request)
         async for chunk in reply.content.iter_any():
             if self._mute and request.method == "GET":  # Over SSE, the reply to lose also comes down the stream.

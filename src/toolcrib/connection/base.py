@@ -1,11 +1,14 @@
 """The seam between toolkits and transports: a request goes in, and an answer or a `Fault` comes out."""
 
+import os
+import socket
+import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from time import time
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 import msgspec
 
@@ -13,16 +16,19 @@ from ..address import Address
 from ..errors import ToolcribError
 from ..identity import Headers
 from ..redaction import redact
+from ..result import SHORTEST_LIMIT
 
 ProtocolMode = Literal["legacy", "auto"]
+ResultFormat = Literal["table", "json"]
 
 TOOLBOX_EXTENSION = "com.google.cloud/toolbox.v1"
 METHOD_NOT_FOUND = -32601
+BEARER_WANTED = ", asking for a bearer token"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Server:
-    """A server and how to reach it. `label` is how messages name it."""
+    """A server, and the options for talking to it. `label` is how messages name it."""
 
     label: str
     address: Address
@@ -31,6 +37,20 @@ class Server:
     protocol_mode: ProtocolMode
     max_connections: int
     max_response_bytes: int
+    timeout_seconds: float
+    connect_timeout_seconds: float
+    result_format: ResultFormat
+    max_result_chars: int | None
+
+    def __post_init__(self) -> None:
+        for option, choices in [("protocol_mode", ProtocolMode), ("result_format", ResultFormat)]:
+            if getattr(self, option) not in get_args(choices):
+                raise ValueError(f"{option} must be {' or '.join(map(repr, get_args(choices)))}.")
+        for option in ("timeout_seconds", "connect_timeout_seconds", "max_connections", "max_response_bytes"):
+            if not (isinstance(value := getattr(self, option), int | float) and value > 0):
+                raise ValueError(f"{option} must be a number above 0.")
+        if self.max_result_chars is not None and self.max_result_chars < SHORTEST_LIMIT:
+            raise ValueError(f"max_result_chars must be at least {SHORTEST_LIMIT}, or None.")
 
 
 class Block(msgspec.Struct, gc=False):
@@ -95,7 +115,7 @@ class Connection(Protocol):
             Fault: There is no result.
         """
 
-    async def reset(self) -> None:
+    def reset(self) -> None:
         """Let the next request start afresh, without disturbing those in flight."""
 
     async def close(self) -> None: ...
@@ -140,7 +160,8 @@ class Rejected(Fault):
 def status_fault(status: int, headers: Mapping[str, str]) -> Fault | None:
     """Return what an HTTP status means, unless that depends on the body."""
     if status in (401, 403):
-        return Denied(f"HTTP {status}")
+        wants_bearer = "resource_metadata" in headers.get("www-authenticate", "")
+        return Denied(f"HTTP {status}{BEARER_WANTED if wants_bearer else ''}")
     if status not in (408, 429) and status < 500:
         return None
     # A proxy sends 502, 503 or 504 whether or not the server behind it got the request.
@@ -149,6 +170,18 @@ def status_fault(status: int, headers: Mapping[str, str]) -> Fault | None:
     with suppress(ValueError):
         fault.retry_after = int(wait) if wait.isdecimal() else parsedate_to_datetime(wait).timestamp() - time()
     return fault
+
+
+def connect_fault(error: BaseException) -> Fault:
+    """Name the root cause of a failure to connect, without the URL that a library's message quotes."""
+    while (cause := error.__cause__ or error.__context__) and not isinstance(error, ssl.SSLError):
+        error = cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause
+    if isinstance(error, ssl.SSLError):
+        return Unusable(f"failed the TLS handshake ({getattr(error, 'reason', None) or type(error).__name__})")
+    if isinstance(error, socket.gaierror):
+        return NotRun("is unreachable (its name does not resolve)")
+    number = getattr(error, "errno", None)
+    return NotRun(f"is unreachable ({os.strerror(number) if number else type(error).__name__})")
 
 
 def unusable_status(status: int) -> Unusable:

@@ -1,7 +1,6 @@
 """Toolbox over HTTP. It needs no handshake or session and always answers plain JSON, so a call is one POST."""
 
 import asyncio
-import os
 from typing import Any, Generic, TypeVar
 
 import aiohttp
@@ -13,15 +12,14 @@ from .. import __version__
 from ..address import Http
 from .base import (
     TOOLBOX_EXTENSION,
-    Fault,
     NoAnswer,
-    NotRun,
     Rejected,
     Reply,
     Request,
     Server,
     TooLarge,
     Unusable,
+    connect_fault,
     status_fault,
     unusable_status,
 )
@@ -78,6 +76,7 @@ class DirectConnection:
         self._server = server
         self._address = address
         self._pool = pool
+        self._proxy = address.proxy
         self._legacy = server.protocol_mode == "legacy"
         self._endpoints: dict[str | None, URL] = {}
 
@@ -116,12 +115,14 @@ class DirectConnection:
             url = self._endpoints[request.toolset] = self._address.endpoint(request.toolset)
         data = _Body(request, _encode({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": params}))
         try:
-            async with self._pool.session().post(url, data=data, headers=headers, allow_redirects=False) as reply:
+            async with self._pool.session().post(
+                url, data=data, headers=headers, allow_redirects=False, proxy=self._proxy
+            ) as reply:
                 if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
                     raise fault
                 return reply.status, await self._read(reply)
         except (aiohttp.ClientError, OSError) as error:
-            raise _network_fault(error, request.sent) from None
+            raise (NoAnswer("dropped the connection") if request.sent else connect_fault(error)) from None
 
     async def _read(self, reply: aiohttp.ClientResponse) -> bytes | bytearray:
         stream, limit = reply.content, self._server.max_response_bytes
@@ -134,7 +135,7 @@ class DirectConnection:
             body += chunk
         return body
 
-    async def reset(self) -> None:
+    def reset(self) -> None:
         self._legacy = self._server.protocol_mode == "legacy"
 
     async def close(self) -> None:
@@ -145,12 +146,3 @@ def _header_safe(name: str) -> str:
     from mcp.shared.inbound import encode_header_value
 
     return encode_header_value(name)
-
-
-def _network_fault(error: Exception, sent: bool) -> Fault:
-    if isinstance(error, aiohttp.ClientSSLError):
-        return Unusable(f"failed the TLS handshake ({type(error).__name__})")
-    if sent:
-        return NoAnswer("dropped the connection")
-    number = getattr(error, "errno", None) or 0
-    return NotRun(f"is unreachable ({os.strerror(number) if number > 0 else type(error).__name__})")

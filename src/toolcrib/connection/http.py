@@ -24,6 +24,7 @@ from .base import (
     Server,
     TooLarge,
     Unusable,
+    connect_fault,
     status_fault,
     unusable_status,
 )
@@ -117,10 +118,11 @@ class HttpClient(httpx2.AsyncClient):
     async def _post_aside(self, attempt: Attempt, request: httpx2.Request) -> None:
         with suppress(httpx2.HTTPError):
             response = await self._watched(attempt, request, {"follow_redirects": False})
-            if response.status_code == 404 and attempt.odd_reply:
+            odd_reply, attempt.odd_reply = attempt.odd_reply, None  # The real reply comes down the stream.
+            if response.status_code == 404 and odd_reply:
                 attempt.fail(SessionLost())
             elif not response.is_success:
-                attempt.fail(attempt.odd_reply or _rejection(response))
+                attempt.fail(odd_reply or _rejection(response))
 
     async def _watched(self, attempt: Attempt, request: httpx2.Request, options: Any) -> httpx2.Response:
         with anyio.CancelScope() as post:
@@ -130,7 +132,7 @@ class HttpClient(httpx2.AsyncClient):
             try:
                 response = await super().send(request, **options)
             except (httpx2.ConnectError, httpx2.ProxyError) as error:
-                attempt.fail(NotRun(f"is unreachable ({type(error).__name__})"))
+                attempt.fail(connect_fault(error))
             except httpx2.HTTPError:
                 attempt.fail(NoAnswer("dropped the connection"))
             except Exception as error:  # From the `auth` flow.

@@ -10,7 +10,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import TypeAdapter
 
-from ..address import Borrowed, Http
+from ..address import Borrowed, Http, Stdio
 from ..loops import background, run_on
 from .base import NoAnswer, Reply, Request, Server, TooLarge, Unusable
 from .http import Attempt, SessionLost, current_attempt
@@ -42,7 +42,13 @@ class SdkConnection:
         self._per_user = isinstance(server.address, Http) and not toolbox
 
     async def send(self, request: Request) -> Any:
-        return await run_on(background(), self._send(request))
+        try:
+            return await run_on(background(), self._send(request))
+        except asyncio.CancelledError:
+            # Over a pipe, Toolbox runs one request at a time and can't cancel it, so later ones would wait.
+            if request.sent and self._toolbox and isinstance(self._server.address, Stdio):
+                background().call_soon_threadsafe(self._retire)
+            raise
 
     async def _send(self, request: Request) -> Any:
         async with self._slots:
@@ -66,17 +72,20 @@ class SdkConnection:
             self._sessions.pop(next(iter(self._sessions))).retire()
         return session
 
-    async def reset(self) -> None:
-        await run_on(background(), self._retire(wait=False))
+    def reset(self) -> None:
+        background().call_soon_threadsafe(self._retire)
 
     async def close(self) -> None:
-        await run_on(background(), self._retire(wait=True))
+        await run_on(background(), self._close())
 
-    async def _retire(self, *, wait: bool) -> None:
+    def _retire(self) -> None:
         self._sessions.clear()
         for session in self._running:
             session.retire()
-        if wait and self._running:
+
+    async def _close(self) -> None:
+        self._retire()
+        if self._running:
             await asyncio.wait([session.task for session in self._running])
 
 
@@ -93,7 +102,7 @@ class BorrowedConnection:
     async def send(self, request: Request) -> Any:
         return await run_on(self._loop, ask(self._session, request, toolbox=self._toolbox))
 
-    async def reset(self) -> None:
+    def reset(self) -> None:
         pass
 
     async def close(self) -> None:
@@ -109,7 +118,9 @@ async def ask(client: Any, request: Request, *, toolbox: bool, session: Session 
     token = current_attempt.set(attempt)
     try:
         with attempt.waiting:
-            return await _answer(client, request, toolbox)
+            answer = await _answer(client, request, toolbox)
+            attempt.posts.clear()  # Over SSE the POST may end just after the answer, and its socket is worth keeping.
+            return answer
     except SessionNotFoundError:
         attempt.fail(SessionLost())
     except ConnectionClosedError:

@@ -28,7 +28,7 @@ class ToolboxCall(Call):
 
     def accept(self, answer: Reply) -> ToolResult:
         if not answer.is_error:
-            return RowsResult(answer.content, self.limit, self.result_format)
+            return RowsResult(answer.content, self.server.max_result_chars, self.server.result_format)
         text = "\n".join(block.text for block in answer.content)
         if text.startswith(_BAD_TOKEN):
             raise Denied(text.removeprefix("provided parameters were invalid: "))

@@ -3,14 +3,12 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from ..connection.base import Block
+from ..connection.base import Block, ResultFormat
 from ..result import Row, ToolResult, clip_rows
-
-ResultFormat = Literal["table", "json"]
 
 _decode_cells = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encoder = msgspec.json.Encoder()

@@ -3,28 +3,22 @@
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 from toolbox_core import ToolboxClient
 
 from ..address import Address, Command, Http, Transport
-from ..connection.base import METHOD_NOT_FOUND, Connection, ProtocolMode, Rejected, Request
-from ..connection.direct import DirectConnection
-from ..connection.pool import Pool
-from ..connection.retry import deliver
-from ..errors import AuthError, ConnectError, SelectionError, ToolcribError, suggest
+from ..connection.base import ProtocolMode, ResultFormat
+from ..errors import ConnectError, SelectionError
 from ..identity import Bindings
-from ..lifecycle import gather
 from ..loops import running_loop
-from ..selection import Confirmation, Listed, Names, check_bindings, check_names, names
+from ..selection import Confirmation, Names, Route, check_bindings, names
 from ..tool import Tool
 from ..toolkit import MCPTools
-from .dialect import ToolboxCall, is_gone
-from .resolver import core_client, resolve
+from .remote import ToolboxRemote
+from .resolver import core_client
 
 logger = logging.getLogger("toolcrib")
 
@@ -54,7 +48,7 @@ class Options(TypedDict, total=False):
     connect_timeout_seconds: float | None
     refresh_connection: bool
     protocol_mode: ProtocolMode
-    result_format: Literal["table", "json"]
+    result_format: ResultFormat
     max_result_chars: int | None
     max_response_bytes: int
     max_connections: int
@@ -77,7 +71,6 @@ class MCPToolbox(MCPTools):
     """
 
     _kind = "Toolbox"
-    _call = ToolboxCall
 
     def __init__(
         self,
@@ -100,26 +93,22 @@ class MCPToolbox(MCPTools):
         options.setdefault("protocol_mode", "auto")
         inferred = None if transport == "streamable-http" else transport
         super().__init__(url=url, headers=headers, transport=inferred, **options)
-        self._bindings |= self._new_bindings(None, auth_token_getters, secure_params)
+        self._selector.bindings |= self._new_bindings(None, auth_token_getters, secure_params)
+        self._selector.must_run = tool_name is not None
         self._tool_name = tool_name
-        if toolsets is not None:
-            self._toolsets = _toolset_names(toolsets)
+        self._toolsets = (None,) if toolsets is None else _toolset_names(toolsets)
         if not options.get("name") and (chosen := tool_name or "+".join(filter(None, self._toolsets))):
             self.name += f"/{chosen}"
-        self._pool: Pool | None = None
-        self._listing_headers: Mapping[str, str] = {}
-        self._withheld: Mapping[str, Tool] = MappingProxyType({})
 
     @property
     def withheld(self) -> Mapping[str, Tool]:
         """The selected tools that `functions` leaves out, for want of a token or a secure parameter."""
-        return self._withheld
+        return self._catalog.withheld
 
     async def list_toolsets(self) -> list[str]:
         """Return the names of all the server's toolsets. This needs Toolbox 1.11 or newer."""
-        await self._ensure_open()
-        async with self:
-            return await self._toolset_names()
+        async with self._using() as remote:
+            return await cast(ToolboxRemote, remote).toolset_names()
 
     async def load_tool(
         self,
@@ -136,11 +125,12 @@ class MCPToolbox(MCPTools):
         """
         given = self._new_bindings(bound_params, auth_token_getters, secure_params)
         await self._ensure_open()
-        listed = self._selected.get(tool_name) or self._selected[super()._find(tool_name).original_name]
+        listed = self._catalog.selected[(self._functions.get(tool_name) or self._find(tool_name)).original_name]
         check_bindings(self._server.label, given, [listed])
-        if lack := self._lack(listed, self._bindings | given):
-            raise SelectionError(lack)
-        return self._tools([listed], self._bindings | given).popitem()[1]
+        route = Route(listed, self._selector.bindings | given)
+        if route.lack:
+            raise SelectionError(route.lack_on(self._server.label))
+        return self._selector.tool(route)
 
     async def load_toolset(
         self,
@@ -152,10 +142,8 @@ class MCPToolbox(MCPTools):
         secure_params: Providers = None,
     ) -> list[Tool]:
         """Return the selected tools of one toolset, or all of them. See `load_multiple_toolsets`."""
-        toolsets = (None,) if toolset_name is None else _toolset_names(toolset_name)
-        return await self._load_toolsets(
-            toolsets, self._new_bindings(bound_params, auth_token_getters, secure_params), strict
-        )
+        given = self._new_bindings(bound_params, auth_token_getters, secure_params)
+        return await self._load_toolsets(None if toolset_name is None else _toolset_names(toolset_name), given, strict)
 
     async def load_multiple_toolsets(
         self,
@@ -184,12 +172,10 @@ class MCPToolbox(MCPTools):
 
         It sends this toolkit's headers, but knows nothing of its selection or bindings: keep it from models.
         """
-        address = self._server.address
-        if not isinstance(address, Http) or self._pool is None or running_loop() is None:
+        address, remote = self._server.address, self._remote
+        if not (isinstance(address, Http) and isinstance(remote, ToolboxRemote) and running_loop()):
             raise ConnectError(f"get_client() needs {self._server.label} connected by url, and a running loop.")
-        return core_client(address, self._server.headers, self._pool.session())
-
-    # Connections
+        return core_client(address, self._server.headers, remote.pool.session())
 
     def _locate(self, address: Address) -> Address:
         if not isinstance(address, Http):
@@ -200,87 +186,8 @@ class MCPToolbox(MCPTools):
             path += "/mcp"
         return replace(address, url=address.url.with_path(path, encoded=True, keep_query=True))
 
-    def _new_connection(self) -> Connection:
-        address = self._server.address
-        if isinstance(address, Http):
-            self._pool = Pool(self._server.max_connections, address.proxy)
-            if not address.sse and self._server.auth is None:
-                return DirectConnection(self._server, address, self._pool)
-        return super()._new_connection()
-
-    def _detach(self) -> Callable[[], Awaitable[object]]:
-        close_connection, pool, self._pool = super()._detach(), self._pool, None
-
-        async def close() -> None:
-            if pool:
-                await pool.close()
-            await close_connection()
-
-        return close
-
-    # Listings
-
-    async def _list(self, kind: str, toolset: str | None) -> list[dict[str, Any]]:
-        if toolset is None or isinstance(self._server.address, Http):
-            return await super()._list(kind, toolset)
-        # A pipe has no endpoint for each toolset.
-        try:
-            return (await self._request("groups/get", {"name": toolset}, None)).get(kind) or []
-        except Rejected as error:
-            raise await self._listing_error(error, kind, toolset) from None
-
-    async def _listing_error(self, error: Rejected, kind: str, toolset: str | None) -> ToolcribError:
-        if toolset and is_gone(error):
-            hint = ""
-            with suppress(ToolcribError):
-                hint = suggest(toolset, await self._toolset_names())
-            return SelectionError(f"{self._server.label} has no toolset {toolset!r}.{hint}")
-        if error.code == METHOD_NOT_FOUND:
-            return self._too_old("resolve a toolset without HTTP")
-        return await super()._listing_error(error, kind, toolset)
-
-    async def _toolset_names(self) -> list[str]:
-        server, connection = self._server, self._connected()
-        if isinstance(server.address, Http) and server.auth is None and self._pool:
-            # Only the current protocol has this method, and the same port speaks it whatever the calls use.
-            current = replace(server, protocol_mode="auto")
-            connection = DirectConnection(current, replace(server.address, sse=False), self._pool)
-        try:
-            answer = await deliver(connection, Request(server, "groups/list", {}, None), self._connect_timeout)
-        except Rejected:
-            raise self._too_old("list its toolsets") from None
-        return [group["name"] for group in answer["groups"] or ()]
-
-    def _too_old(self, task: str) -> SelectionError:
-        return SelectionError(f"{self._server.label} can't {task}. That needs Toolbox 1.11 and protocol_mode='auto'.")
-
-    async def _fetch(self, method: str, params: dict[str, Any], context: Any) -> Any:
-        if self._toolsets != (None,) and not isinstance(self._server.address, Http):
-            kind, key = method.partition("/")[0], next(iter(params))
-            known = [item[key] for item in await self._list_all(kind, key)]
-            check_names(self._server.label, method, kind.removesuffix("s"), [params[key]], known)
-        return await super()._fetch(method, params, context)
-
-    async def _discover(self) -> Iterable[Listed]:
-        if self._tool_name is None:
-            tools = [tool for listing in await self._resolve(self._toolsets) for tool in listing]
-        else:
-            listing = await self._list("tools", None)
-            tools = await resolve([tool for tool in listing if tool["name"] == self._tool_name], None)
-            if not tools and not self._open:
-                hint = suggest(self._tool_name, (tool["name"] for tool in listing))
-                raise SelectionError(f"{self._server.label} has no tool {self._tool_name!r}.{hint}")
-        if any(tool.tokens for tool in tools):
-            self._listing_headers = await self._server.headers.resolve()
-        return tools
-
-    async def _resolve(self, toolsets: tuple[str | None, ...]) -> list[list[Listed]]:
-        async def one(toolset: str | None) -> list[Listed]:
-            return await resolve(await self._list("tools", toolset), toolset)
-
-        return await gather(map(one, toolsets))
-
-    # Selection
+    def _new_remote(self) -> ToolboxRemote:
+        return ToolboxRemote(self._server, self._toolsets, self._tool_name)
 
     def _new_bindings(self, bound: Providers, tokens: Providers, secure: Providers) -> Bindings:
         if tokens and not isinstance(self._server.address, Http):
@@ -289,70 +196,25 @@ class MCPToolbox(MCPTools):
             raise ValueError("secure_params can't travel over SSE or with protocol_mode='legacy'.")
         return Bindings.of(self._server.label, bound, tokens, secure)
 
-    def _lack(self, tool: Listed, bindings: Bindings) -> str | None:
-        """Say which option a tool needs before it can run, if any."""
-        headers = self._listing_headers
-        # A server that demands a bearer token for every request takes that token for its tools as well.
-        bearer = self._server.auth is not None or headers.get("authorization", "").lower().startswith("bearer ")
-        needs = [
-            f"auth_token_getters={{{services[0]!r}: ...}}"
-            for services in tool.tokens
-            if not bearer
-            and not any(s in bindings.auth_token_getters or f"{s}_token".lower() in headers for s in services)
-        ] + [
-            f"secure_params={{{name!r}: ...}}"
-            for name, required in tool.secure.items()
-            if required and name not in bindings.secure_params
-        ]
-        return f"{tool.name!r} on {self._server.label} needs {' and '.join(dict.fromkeys(needs))}." if needs else None
-
-    def _check(self, listing: Mapping[str, Listed], selected: Mapping[str, Listed]) -> None:
-        super()._check(listing, selected)
-        only = selected.get(self._tool_name or "")
-        if only and not self._open and (lack := self._lack(only, self._bindings)):
-            raise SelectionError(lack)
-
-    def _publish(self, tools: Mapping[str, Tool]) -> None:
-        withheld = {}
-        for name, tool in tools.items():
-            if (tool.auth_services or tool.secure_parameters) and (
-                lack := self._lack(self._selected[tool.original_name], self._bindings)
-            ):
-                withheld[name] = tool
-                if name not in self._withheld:
-                    logger.warning("%s Until then it is not offered.", lack)
-        self._withheld = MappingProxyType(withheld)
-        super()._publish({name: tool for name, tool in tools.items() if name not in withheld})
-
-    def _find(self, name: str) -> Tool:
-        for tool in self._withheld.values():
-            if name in (tool.name, tool.original_name):
-                raise AuthError(self._lack(self._selected[tool.original_name], self._bindings))
-        return super()._find(name)
-
-    async def _load_toolsets(self, toolsets: tuple[str | None, ...], given: Bindings, strict: bool) -> list[Tool]:
-        await self._ensure_open()
-        async with self:
-            selected = self._selected
-            listings = [list(selected.values())] if toolsets == (None,) else await self._resolve(toolsets)
-        label, bindings = self._server.label, self._bindings | given
-        chosen: dict[str, tuple[Listed, str | None]] = {}
-        for toolset, listing in zip(toolsets, listings, strict=True):
+    async def _load_toolsets(self, toolsets: Sequence[str] | None, given: Bindings, strict: bool) -> list[Tool]:
+        async with self._using() as remote:
+            selected = self._catalog.selected
+            listings = await cast(ToolboxRemote, remote).resolve(toolsets) if toolsets else [list(selected.values())]
+        label, bindings = self._server.label, self._selector.bindings | given
+        routes: dict[str, Route] = {}
+        for toolset, listing in zip(toolsets or (None,), listings, strict=True):
             inside = [selected[tool.name] for tool in listing if tool.name in selected]
             if listing and not inside:
                 raise SelectionError(f"The toolset {toolset!r} is outside the selection on {label}.")
             for tool in inside:
-                chosen.setdefault(tool.name, (tool, toolset))
-        tools = [tool for tool, _ in chosen.values()]
-        for group in [[tool] for tool in tools] if strict else [tools]:
-            check_bindings(f"{label} ({group[0].name!r})" if strict else label, given, group)
-        loaded: list[Tool] = []
-        for tool, toolset in chosen.values():
-            if lack := self._lack(tool, bindings):
-                logger.warning("%s It is left out.", lack)
-            else:
-                loaded += self._tools([tool], bindings, toolset).values()
-        return loaded
+                routes.setdefault(tool.name, Route(tool, bindings, toolset))
+        check_bindings(label, given, [route.listed for route in routes.values()])
+        for name, route in routes.items():
+            if strict:
+                check_bindings(f"{label} ({name!r})", given, [route.listed])
+            if route.lack:
+                logger.warning("%s It is left out.", route.lack_on(label))
+        return [self._selector.tool(route) for route in routes.values() if not route.lack]
 
 
 def _toolset_names(toolsets: Names) -> tuple[str, ...]:
