@@ -1,15 +1,16 @@
 """`MCPClient`: several servers as one toolkit."""
 
 import logging
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
-from .errors import SelectionError, ToolcribError, suggest
+from .errors import AuthError, SelectionError, ToolcribError, suggest
 from .lifecycle import Toolkit, gather
 from .naming import exposed_name
-from .selection import Confirmation, ConfirmationRule, check_names
+from .selection import Confirmation, ConfirmationRule, Names, check_names
 from .tool import Tool
 from .toolkit import MCPTools
 
@@ -52,8 +53,35 @@ class MCPClient(Toolkit):
         self._names_checked = False
         self._entered: dict[str, MCPTools] = {}
         self._failures: dict[str, ToolcribError] = {}
+        self._sources: dict[str, Mapping[str, Tool]] = {}
+        self._withheld: Mapping[str, Tool] = MappingProxyType({})
+        if not isinstance(servers, Mapping | None):
+            raise ValueError("servers must map names to toolkits. For a file, use MCPClient.from_config().")
         for server, toolkit in (servers or {}).items():
             self.add_server(server, toolkit)
+
+    @classmethod
+    def from_config(
+        cls,
+        config: str | os.PathLike[str] | Mapping[str, Any],
+        *,
+        servers: Names | None = None,
+        inputs: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make a client from a config file of Claude Desktop, Cursor or VS Code, or from its parsed content.
+
+        Args:
+            servers: Take only these entries.
+            inputs: The values of `${input:id}`, by id.
+            **options: Any other option of `MCPClient`.
+
+        Raises:
+            ValueError: The file is unreadable or wrong. The message names the place.
+        """
+        from .config import read_servers
+
+        return cls(read_servers(config, servers, inputs or {}), **options)
 
     @property
     def servers(self) -> Mapping[str, MCPTools]:
@@ -64,9 +92,14 @@ class MCPClient(Toolkit):
         """Why each server that failed the last connect or refresh did so."""
         return MappingProxyType(self._failures)
 
+    @property
+    def withheld(self) -> Mapping[str, Tool]:
+        """The Toolbox tools that `functions` leaves out, for want of a token or a secure parameter."""
+        return self._withheld
+
     def add_server(self, name: str, toolkit: MCPTools) -> Self:
         """Add a server. If the client is open, it joins at the next `refresh_tools()`."""
-        if not name or name in self._servers:
+        if not (isinstance(name, str) and name) or name in self._servers:
             raise ValueError(f"Each server needs a name of its own, and {name!r} is not one.")
         if not isinstance(toolkit, MCPTools):
             raise ValueError(f"The server {name!r} must be a toolcrib.MCPTools or toolcrib.MCPToolbox.")
@@ -102,10 +135,12 @@ class MCPClient(Toolkit):
     async def before_run(self) -> None:
         if self._refresh:
             await self.refresh_tools()
-        else:
-            await self._ensure_open()
-            async with self:
-                await self._visit(lambda toolkit: toolkit.before_run(), list(self._entered))
+            return
+        await self._ensure_open()
+        async with self:
+            due = [name for name in (*self._entered, *self._failures) if self._servers[name]._refresh]
+            if due or any(toolkit.functions is not self._sources.get(n) for n, toolkit in self._entered.items()):
+                await self._visit(MCPTools.refresh_tools, list(dict.fromkeys(due)))
 
     async def is_alive(self) -> bool:
         """Whether every server answers, or with `allow_partial`, any."""
@@ -130,11 +165,13 @@ class MCPClient(Toolkit):
 
     async def _server(self, name: str) -> MCPTools:
         await self._ensure_open()
-        if name not in self._entered:
-            raise self._failures.get(name) or SelectionError(
-                f"There is no server {name!r}.{suggest(name, self._servers)}"
-            )
-        return self._entered[name]
+        if toolkit := self._entered.get(name):
+            return toolkit
+        if name in self._failures:
+            raise _joined([self._failures[name]])
+        if name in self._servers:
+            raise SelectionError(f"The server {name!r} has not joined yet. Call refresh_tools().")
+        raise SelectionError(f"There is no server {name!r}.{suggest(name, self._servers)}")
 
     async def _from_each(self, ask: Callable[[MCPTools], Awaitable[Any]]) -> dict[str, Any]:
         await self._ensure_open()
@@ -151,7 +188,7 @@ class MCPClient(Toolkit):
 
     async def _visit(self, renew: Callable[[MCPTools], Awaitable[None]], servers: list[str]) -> None:
         """Open or renew these servers, and offer the tools of all that are open."""
-        failures = {name: error for name, error in self._failures.items() if name not in servers}
+        failed: dict[str, ToolcribError] = {}
 
         async def visit(name: str) -> None:
             toolkit = self._servers[name]
@@ -166,43 +203,95 @@ class MCPClient(Toolkit):
                 if twice:
                     await toolkit.__aexit__()
             except ToolcribError as error:
-                failures[name] = type(error)(f"Server {name!r}: {error}")
+                failed[name] = type(error)(f"Server {name!r}: {error}")
 
         await gather(map(visit, servers))
-        self._failures = {name: failures[name] for name in self._servers if name in failures}
-        if failures and not (self._allow_partial and len(failures) < len(self._servers)):
-            first = next(iter(self._failures.values()))
-            raise type(first)(" ".join(map(str, self._failures.values())))
-        for name in failures.keys() & servers:
-            logger.warning("%s Going on without it.", failures[name])
         with self._lock:
-            self._functions = MappingProxyType(self._combined())
+            before = self._failures
+            failures = {name: error for name, error in before.items() if name not in servers} | failed
+            self._failures = {name: failures[name] for name in self._servers if name in failures}
+            if failed and not (self._allow_partial and self.connected_servers()):
+                raise _joined(list(self._failures.values()))
+            self._combine()
+        for name, error in failed.items():
+            if name not in before or not self._open:
+                logger.warning("%s Going on with the other servers.", error)
 
-    def _combined(self) -> dict[str, Tool]:
-        tools: dict[str, Tool] = {}
-        owners: dict[str, str] = {}
-        for server in filter(self._entered.__contains__, self._servers):
-            for tool in self._servers[server].functions.values():
+    def _combine(self) -> None:
+        sources = {name: self._servers[name].functions for name in self._servers if name in self._entered}
+        tools: dict[str, tuple[str, Tool]] = {}
+        for server, functions in sources.items():
+            for tool in (*functions.values(), *getattr(self._servers[server], "withheld", {}).values()):
                 name = exposed_name(self._prefix, server if self._server_prefix else None, tool.name)
                 if name in tools:
                     raise SelectionError(
-                        f"The servers {owners[name]!r} and {server!r} both offer a tool as {name!r}. "
+                        f"The servers {tools[name][0]!r} and {server!r} both offer a tool as {name!r}. "
                         "Give one a prefix, or exclude the tool from it."
                     )
-                asks = any(self._confirmation.covers(n, tool.read_only) for n in (name, tool.original_name))
-                tools[name] = replace(tool, name=name, requires_confirmation=tool.requires_confirmation or asks)
-                owners[name] = server
-        # A name that matches nothing may belong to a server that has failed, so it is checked once none has.
-        if not self._failures and not self._names_checked:
-            known = {*tools, *(tool.original_name for tool in tools.values())}
+                tools[name] = server, tool
+        in_doubt = self._check_confirmation(tools)
+        offered: dict[str, Tool] = {}
+        withheld: dict[str, Tool] = {}
+        for name, (server, tool) in tools.items():
+            asks = in_doubt or tool.requires_confirmation
+            asks = asks or any(self._confirmation.covers(n, tool.read_only) for n in (name, tool.original_name))
+            place = offered if tool.name in sources[server] else withheld
+            place[name] = replace(tool, name=name, requires_confirmation=asks)
+        self._sources, self._withheld, self._functions = sources, MappingProxyType(withheld), MappingProxyType(offered)
+
+    def _check_confirmation(self, tools: Mapping[str, tuple[str, Tool]]) -> bool:
+        """Refuse a name that matches no tool. Return whether there is one that only a missing server can settle."""
+        if self._names_checked or not self._confirmation.names:
+            return False
+        known = {*tools, *(tool.original_name for _, tool in tools.values())}
+        if not self._missing():
             check_names(self.name, "require_confirmation", "tool", self._confirmation.names, known)
             self._names_checked = True
-        return tools
+        doubtful = [name for name in self._confirmation.names if name not in known and not self._missing(name)]
+        if doubtful:
+            logger.warning(
+                "require_confirmation names %r, which is a typo or a tool of a server that has failed. "
+                "Until that server joins, every tool needs confirmation.",
+                doubtful[0],
+            )
+        return bool(doubtful)
+
+    def _missing(self, tool: str | None = None) -> list[str]:
+        """Return the failed servers whose tools are unknown, or just those whose prefix is on `tool`."""
+        missing = [server for server in self._failures if server not in self._entered]
+        if tool is None:
+            return missing
+        prefix = f"{self._prefix}_" if self._prefix else ""
+        return [server for server in missing if self._server_prefix and tool.startswith(f"{prefix}{server}_")]
+
+    def _find(self, name: str) -> Tool:
+        matches = [tool for tool in self._functions.values() if tool.original_name == name]
+        if not matches and (owners := self._missing(name)):
+            raise _joined([self._failures[server] for server in owners])
+        for tool in () if matches else self._withheld.values():
+            if name in (tool.name, tool.original_name):
+                needs = ", ".join(map(repr, (*tool.auth_services, *tool.secure_parameters)))
+                raise AuthError(f"{tool.name!r} needs auth_token_getters or secure_params for {needs}.")
+        # An outage must not turn an ambiguous name into a call to whichever server is left.
+        if len(matches) == 1 and (missing := self._missing()):
+            raise SelectionError(
+                f"The server {missing[0]!r} has failed, and may offer {name!r} too. Use {matches[0].name!r}."
+            )
+        return super()._find(name)
 
     def _detach(self) -> Callable[[], Awaitable[object]]:
-        entered, self._entered = self._entered, {}
+        entered, self._entered, self._names_checked = self._entered, {}, False
         return lambda: gather(toolkit.__aexit__() for toolkit in entered.values())
 
 
+def _joined(failures: Sequence[ToolcribError]) -> ToolcribError:
+    """Return a new error, since a stored one would grow a traceback each time it was raised."""
+    return type(failures[0])(" ".join(map(str, failures)))
+
+
 def _with_key(headers: Mapping[str, Any] | None, api_key: str | None) -> Mapping[str, Any] | None:
-    return headers if api_key is None else {**(headers or {}), "authorization": f"Bearer {api_key.strip()}"}
+    if api_key is None:
+        return headers
+    if not api_key.strip():
+        raise ValueError("api_key is empty.")
+    return {**(headers or {}), "authorization": f"Bearer {api_key.strip()}"}
