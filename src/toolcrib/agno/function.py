@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from agno.exceptions import AgentRunException
 from agno.media import Audio, File, Image
-from agno.tools.function import Function, FunctionCall
+from agno.tools.function import Function
 from agno.tools.function import ToolResult as AgnoResult
 from pydantic import Field
 
@@ -23,8 +23,6 @@ from .caller import by_async_run
 
 # The agent and the team that are making the current call.
 callers: ContextVar[tuple[Any, Any]] = ContextVar("callers", default=(None, None))
-
-_REWRITTEN = {"null": None, "none": None, "true": True, "false": False}
 
 
 class Runner:
@@ -89,41 +87,8 @@ def as_function(toolkit: Toolkit, tool: Tool, **settings: Any) -> Function:
         skip_entrypoint_processing=True,
         # Otherwise an `output_schema` makes every optional parameter required, and closes every map.
         strict=False,
-        pre_hook=_restore_strings,
         **settings,
     )
-
-
-def _restore_strings(fc: FunctionCall, run_context: Any) -> None:
-    """Undo Agno's reading of "None", "null", "true" and "false" as constants, wherever a string is allowed."""
-    arguments = fc.arguments or {}
-    suspects = [name for name, value in arguments.items() if value is None or isinstance(value, bool)]
-    if not suspects:
-        return
-    written, properties = _as_written(fc.call_id, run_context), fc.function.parameters["properties"]
-    for name in suspects:
-        text = written.get(name)
-        # A value that differs from Agno's reading was edited by whoever approved the call.
-        rewritten = isinstance(text, str) and _REWRITTEN.get(text.strip().lower(), text) is arguments[name]
-        if rewritten and _allows_string(properties.get(name)):
-            arguments[name] = text
-
-
-def _as_written(call_id: str | None, run_context: Any) -> dict[str, Any]:
-    for message in reversed(getattr(run_context, "messages", None) or ()):
-        for call in message.tool_calls or ():
-            if call.get("id") == call_id:
-                written: dict[str, Any] = json.loads(call["function"]["arguments"])
-                return written
-    return {}
-
-
-def _allows_string(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return True
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return any(map(_allows_string, options))
-    return "string" in schema.get("type", "string")
 
 
 def _for_agno(result: ToolResult) -> AgnoResult:

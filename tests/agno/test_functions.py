@@ -1,0 +1,170 @@
+"""Arguments, results and Agno's options for a tool."""
+
+import json
+import subprocess
+import sys
+from base64 import b64decode
+from contextvars import ContextVar
+
+import pytest
+from agno.db.in_memory import InMemoryDb
+from pydantic import BaseModel
+
+from tests.support.lab import ODD_NAMES
+from tests.support.model import script
+from tests.support.sample_server import PIXEL
+from toolcrib.agno import MCPToolbox, MCPTools, as_toolkit
+
+INSERT = script(("insert", {"note": "None"}))
+ECHO = script(("echo", {}))
+
+
+async def test_awkward_parameter_names_arrive(lab, runner, run):
+    arguments = {name: f"my {name}" for name in ODD_NAMES}
+    output = await run(runner(MCPToolbox(lab.url, ["odd"])), script(("odd-names", arguments)))
+    assert json.loads(output.content) == arguments
+
+
+async def test_strings_that_spell_constants_stay_strings(lab, runner, run, model):
+    words = ["None", "null", " TRUE ", "false"]
+    calls = [("echo", {"guest": word, "note": None}) for word in words]
+    await run(runner(MCPToolbox(lab.url, ["read"])), script(calls))
+    assert list(map(json.loads, model.tool_replies)) == [{"guest": word, "note": None} for word in words]
+
+
+async def test_spelt_constant_is_read_as_one_where_no_string_fits(sample_http, agent, model):
+    await agent(MCPTools(url=sample_http)).arun(script(("loose", {"tags": "null"})))
+    assert model.tool_replies == ["{}"]
+
+
+async def test_other_tools_arguments_are_left_to_agno(agent):
+    def show(text: str | None) -> str:
+        return repr(text)
+
+    assert (await agent(show).arun(script(("show", {"text": "null"})))).content == "None"
+
+
+async def test_output_schema_leaves_optional_parameters_and_maps_alone(lab, runner, model):
+    class Reply(BaseModel):
+        text: str
+
+    async with MCPToolbox(lab.url, ["odd"]) as tools:
+        output = await runner(tools, output_schema=Reply).arun(script('{"text": "Done."}'))
+        offered = model.offered[0]["shapes"]
+        assert (offered["parameters"], offered["strict"]) == (tools.toolkit.functions["shapes"].parameters, False)
+    assert output.content == Reply(text="Done.")
+
+
+async def test_media_stays_media(sample_http, agent, model):
+    output = await agent(MCPTools(url=sample_http)).arun(script(("media", {})))
+    assert [image.content for image in output.images] == [b64decode(PIXEL)]
+    assert [(audio.content, audio.format) for audio in output.audio] == [(b"RIFF", "wav")]
+    assert f"data:image/png;base64,{PIXEL}" in json.dumps(model.requests[-1])
+
+
+async def test_failed_call_is_marked_and_the_run_goes_on(lab, agent, run, model):
+    output = await run(agent(MCPToolbox(lab.url, ["query"])), script(("sql", {"query": "SELECT 1/0"}), "Sorry."))
+    assert (output.content, output.tools[0].tool_call_error) == ("Sorry.", True)
+    assert "division by zero" in model.tool_replies[0]
+
+
+async def test_failed_header_provider_stops_the_call(proxy, agent):
+    tools = MCPToolbox(proxy.url, ["read"], header_provider=lambda run_context: run_context.dependencies["headers"])
+    assert "not authorised" in (await agent(tools).arun(script(("rows", {"n": 1})))).content
+    assert not proxy.calls
+
+
+@pytest.mark.parametrize("option", ["requires_confirmation_tools", "require_confirmation"])
+@pytest.mark.parametrize("approved", [True, False])
+async def test_write_waits_for_approval(lab, runner, notes, option, approved):
+    tools = MCPToolbox(lab.url, ["write"], tool_name_prefix="db", refresh_connection=True, **{option: ["insert"]})
+    subject = runner(tools, db=InMemoryDb())
+    paused = await subject.arun(script(("db_insert", {"note": "None"})))
+    assert (paused.is_paused, notes()) == (True, [])
+    [request] = paused.active_requirements
+    assert request.tool_execution.tool_args == {"note": "None"}
+    request.confirm() if approved else request.reject()
+    await subject.acontinue_run(run_id=paused.run_id, session_id=paused.session_id, requirements=paused.requirements)
+    assert notes() == ["None"] * approved
+
+
+async def test_approvers_edit_is_kept(lab, agent, notes):
+    subject = agent(MCPToolbox(lab.url, ["write"], require_confirmation=True))
+    paused = subject.run(INSERT)
+    paused.active_requirements[0].tool_execution.tool_args["note"] = "edited"
+    paused.active_requirements[0].confirm()
+    subject.continue_run(paused)
+    assert notes() == ["edited"]
+
+
+async def test_change_to_a_function_reaches_async_runs(lab, agent, notes):
+    async with MCPToolbox(lab.url, ["write"]) as tools:
+        tools.functions["insert"].requires_confirmation = True
+        assert (await agent(tools).arun(INSERT)).is_paused
+    assert notes() == []
+
+
+async def test_external_execution_leaves_the_call_to_the_program(lab, agent, notes):
+    output = await agent(MCPToolbox(lab.url, ["write"], external_execution_required_tools=["insert"])).arun(INSERT)
+    assert (output.active_requirements[0].needs_external_execution, notes()) == (True, [])
+
+
+async def test_stop_after_show_result_and_instructions(lab, agent, model):
+    options = {"stop_after_tool_call_tools": ["rows"], "instructions": "Count the rows.", "add_instructions": True}
+    output = await agent(MCPToolbox(lab.url, ["read"], **options)).arun(script(("rows", {"n": 1}), "Unreached."))
+    assert (len(model.requests), "row 1" in output.content) == (1, True)
+    assert "Count the rows." in model.requests[0]["messages"][0]["content"]
+    async with MCPToolbox(lab.url, ["read"], show_result_tools=["echo"]) as tools:
+        assert [name for name, function in tools.functions.items() if function.show_result] == ["echo"]
+
+
+@pytest.fixture
+def cached(proxy, tmp_path):
+    return lambda **options: MCPToolbox(proxy.url, ["write"], cache_results=True, cache_dir=str(tmp_path), **options)
+
+
+async def test_cache_serves_only_the_same_user_of_the_same_toolkit(cached, proxy, agent):
+    first, second = cached(bound_params={"guest": "ann"}), cached(bound_params={"guest": "ben"})
+    for tools, user, calls in [(first, "a", 1), (first, "a", 1), (first, "b", 2), (second, "a", 3)]:
+        await agent(tools).arun(ECHO, user_id=user, session_id="one")
+        assert len(proxy.calls) == calls
+
+
+async def test_cache_follows_an_identity_that_agno_does_not_know(cached, proxy, agent):
+    guest = ContextVar("guest")
+    subject = agent(cached(bound_params={"guest": guest.get}))
+    for name in ("ann", "ben"):
+        guest.set(name)
+        assert (await subject.arun(script(("echo", {}), ("echo", {})))).content.count(name) == 2
+    assert len(proxy.calls) == 2
+
+
+async def test_cache_holds_no_write_and_no_failure(cached, proxy, agent, model, notes):
+    proxy.faults = [401]
+    echo, insert = ("echo", {"guest": "ann"}), ("insert", {"note": "x"})
+    await agent(cached()).arun(script(echo, echo, insert, insert))
+    assert ("Error" in model.tool_replies[0], "ann" in model.tool_replies[1], notes()) == (True, True, ["x", "x"])
+
+
+def test_wrong_arguments_are_named():
+    tools = MCPToolbox("http://127.0.0.1:1")
+    with pytest.raises(TypeError, match="toolset"):
+        MCPToolbox("http://127.0.0.1:1", toolset="read")
+    with pytest.raises(TypeError, match="include_tools"):
+        as_toolkit(tools.toolkit, include_tools=["rows"])
+    with pytest.raises(ValueError, match=r"toolcrib\.MCPClient"):
+        as_toolkit(tools)
+
+
+def test_it_runs_without_fastmcp(lab, model):
+    program = f"""
+import sys
+sys.modules["fastmcp"] = None
+from agno.agent import Agent
+from agno.models.openai import OpenAIChat
+from toolcrib.agno import MCPToolbox
+model = OpenAIChat(base_url={model.url!r}, api_key="none")
+print(Agent(model=model, tools=[MCPToolbox({lab.url!r}, ["read"])]).run({script(("rows", {"n": 1}))!r}).content)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ('{"id":1,"name":"row 1"}\n', "")
