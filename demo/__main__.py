@@ -2,18 +2,25 @@
 
 import asyncio
 import signal
+import socket
 import sys
 import time
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
 
 from demo.stack import StackError, hotel_stack
+from toolcrib import ToolcribError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 console = Console(highlight=False)
 signals_seen: list[int] = []
+
+Url = Annotated[str | None, typer.Option(help="A running hotel Toolbox to use, in place of a fresh one.")]
+Guest = Annotated[str, typer.Option(help="Whom to act for.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -44,6 +51,78 @@ def stack(port: Annotated[int, typer.Option(min=1, max=65535, help="Toolbox's po
             time.sleep(0.2)
 
 
+@contextmanager
+def toolbox_url(given: str | None) -> Iterator[str]:
+    with nullcontext() if given else hotel_stack() as hotel:
+        yield hotel.url if hotel else str(given)
+
+
+@app.command()
+def agent(guest: Guest = "alice", url: Url = None) -> None:
+    """Chat with a booking assistant that asks before each write."""
+    from demo.agent import chat
+    from demo.model import chosen_model
+
+    model = chosen_model()
+    with toolbox_url(url) as toolbox:
+        chat(toolbox, model, guest)
+
+
+@app.command()
+def typed(
+    city: Annotated[str, typer.Argument()] = "Basel",
+    tier: Literal["Budget", "Midscale", "Upscale", "Luxury"] | None = None,
+    url: Url = None,
+) -> None:
+    """Search with Pydantic input and output."""
+    from demo.model import chosen_model
+    from demo.typed import Search, shortlist
+
+    model = chosen_model()
+    with toolbox_url(url) as toolbox:
+        print(asyncio.run(shortlist(toolbox, model, Search(city=city, price_tier=tier))).model_dump_json(indent=2))
+
+
+@app.command()
+def workflow(
+    request: Annotated[str, typer.Argument()] = "The cheapest hotel in Basel, for two nights from tomorrow.",
+    guest: Guest = "alice",
+    url: Url = None,
+) -> None:
+    """Search and then book, with one toolset for each step."""
+    from demo.model import chosen_model
+    from demo.workflow import search_and_book
+
+    model = chosen_model()
+    with toolbox_url(url) as toolbox:
+        asyncio.run(search_and_book(toolbox, model, guest, request))
+
+
+@app.command("app")
+def web_app(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The app's port. 0 picks a free one.")] = 7777,
+    url: Url = None,
+    database_url: Annotated[str | None, typer.Option(help="With --url: the PostgreSQL for sessions.")] = None,
+) -> None:
+    """Serve the assistant and the workflow with AgentOS, to guests who hold a token."""
+    from demo.app import serve
+    from demo.model import chosen_model
+
+    if bool(url) != bool(database_url):
+        raise typer.BadParameter("Give both --url and --database-url, or neither.")
+    model = chosen_model()
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        sys.exit(f"{error.strerror}. Choose another port with --port.")
+    with listener:
+        if url and database_url:
+            serve(url, database_url, model, listener)
+        else:
+            with hotel_stack() as hotel:
+                serve(hotel.url, hotel.postgres.url, model, listener)
+
+
 def leave(number: int, _: object) -> None:
     """Unwind on a signal, so that the servers stop and their folders are deleted."""
     signals_seen.append(number)
@@ -56,7 +135,7 @@ def main() -> None:
             signal.signal(ending, leave)
     try:
         app(prog_name="scripts/demo")
-    except StackError as error:
+    except (StackError, ToolcribError) as error:
         sys.exit(str(error))
 
 

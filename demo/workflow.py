@@ -1,0 +1,54 @@
+"""Search, then book. Each step's agent holds only the toolset for its own job."""
+
+import sys
+
+from agno.agent import Agent
+from agno.db.base import BaseDb
+from agno.models.base import Model
+from agno.workflow import Step, StepInput, StepOutput, Workflow
+
+from toolcrib.agno import MCPToolbox
+
+
+def hand_over(step: StepInput) -> StepOutput:
+    """A step is given only the output of the one before, and the booking needs the guest's dates too."""
+    search = step.get_step_output("search")
+    if search and not search.success:  # Agno would go on, with the error as the chosen hotel.
+        return StepOutput(content=search.error, success=False, stop=True)
+    return StepOutput(content=f"Request: {step.input}\n\nChosen hotel: {step.previous_step_content}")
+
+
+def booking_workflow(url: str, model: Model, db: BaseDb | None = None) -> Workflow:
+    scout = Agent(
+        id="scout",
+        model=model,
+        tools=[MCPToolbox(url, toolsets=["hotel-management"])],
+        instructions="Find the one hotel that best fits the request. Give its id, name and rate, or say none fits.",
+        telemetry=False,
+    )
+    guest = {"guest": lambda context: context.user_id}
+    clerk = Agent(
+        id="clerk",
+        model=model,
+        tools=[MCPToolbox(url, toolsets=["booking-system"], bound_params=guest)],
+        instructions="Book the chosen hotel, if any, once, for the requested dates. Report the tool's answer.",
+        add_datetime_to_context=True,
+        telemetry=False,
+    )
+    return Workflow(
+        id="search-and-book",
+        steps=[
+            Step(name="search", agent=scout),
+            Step(name="hand-over", executor=hand_over),
+            Step(name="book", agent=clerk, max_retries=0),  # A second try could book twice.
+        ],
+        db=db,
+        telemetry=False,
+    )
+
+
+async def search_and_book(url: str, model: Model, guest: str, request: str) -> None:
+    run = await booking_workflow(url, model).arun(request, user_id=guest)
+    if not all(isinstance(step, StepOutput) and step.success for step in run.step_results):
+        sys.exit(f"The workflow failed: {run.content}")
+    print(run.content)
