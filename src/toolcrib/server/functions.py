@@ -27,7 +27,7 @@ class Function:
 
     def __init__(self, name: str, function: Callable[..., Any], description: str | None) -> None:
         if not callable(function):
-            raise ValueError(f"{name!r} must be a function, not {type(function).__name__}.")
+            raise ValueError(f"{name!r} must be a function, and this {type(function).__name__} can't be called.")
         inner = function.func if isinstance(function, partial) else function
         body = inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner).__call__
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
@@ -42,7 +42,7 @@ class Function:
         self._names: dict[str, str] = {}
         try:
             fields = self._fields(get_type_hints(body, include_extras=True))
-            self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+            self._model = create_model(name, __config__=ConfigDict(extra="forbid", allow_inf_nan=False), **fields)
             schema = self._model.model_json_schema(schema_generator=_Untitled)
         except (NameError, PydanticUserError) as error:
             raise ValueError(f"The parameters of {name!r} need types that JSON can carry: {error}") from None

@@ -7,8 +7,10 @@ import socket
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from ipaddress import ip_address
+from typing import cast
 
 import anyio
+import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.responses import PlainTextResponse
@@ -64,9 +66,12 @@ class App:
             await self._started()
             yield
         finally:
-            run, self._run = self._run, None
-            if run:
-                await run.stop()
+            await self._stop()
+
+    async def _stop(self) -> None:
+        run, self._run = self._run, None
+        if run:
+            await run.stop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -114,13 +119,20 @@ class _Run:
             await asyncio.wait([self.task])
 
 
-async def serve(
+class _WebServer(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().shutdown(sockets)
+        # uvicorn's next step is to raise SIGTERM again, which would end the process with its toolkits open.
+        await cast(App, self.config.app)._stop()
+
+
+async def serve_http(
     stock: Stock, host: str, port: int, path: str, hosts: Iterable[str] | None, origins: Iterable[str]
 ) -> None:
-    import uvicorn
-
     if not host:
         raise ValueError("host is empty. To listen on every interface, say '0.0.0.0'.")
+    if not 0 <= port <= 65535:
+        raise ValueError(f"port must be from 0 to 65535, not {port}.")
     # Bound here, because uvicorn answers a port in use by exiting the process.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host.strip("[]"), port), family=family, backlog=2048) as listener:
@@ -134,7 +146,7 @@ async def serve(
             hosts = ["*" if exposed else name]
         app = App(stock, path, security(hosts, origins))
         config = uvicorn.Config(
-            app, lifespan="on", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_SECONDS
+            app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_SECONDS
         )
         async with app.lifespan():
             if exposed:
@@ -142,7 +154,7 @@ async def serve(
                     "%s has no login: anyone who can reach %s:%d can call its tools.", stock.name, name, port
                 )
             logger.info("%s is serving at http://%s:%d%s", stock.name, name, port, path)
-            server = uvicorn.Server(config)
+            server = _WebServer(config)
             serving = asyncio.create_task(server.serve([listener]))
             try:
                 await asyncio.shield(serving)

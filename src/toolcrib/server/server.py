@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
-from mcp.server.stdio import stdio_server
-
 from ..lifecycle import Toolkit
 from ..naming import exposed_name
 from ..tool import Tool
 from .functions import Function
-from .http import App, security, serve
+from .http import App, security, serve_http
 from .offer import Offer
 from .runs import as_function
-from .service import Service, Stock
+from .service import Stock
+from .stdio import serve_stdio
 
 Named = Mapping[str, Any] | Iterable[Any]
 
@@ -118,9 +117,7 @@ class MCPServer:
         Raises:
             ToolcribError: A toolkit can't connect, or two tools have one name.
         """
-        service = Service(self._stock)
-        async with service.running(), stdio_server() as (read, write):
-            await service.sdk.run(read, write, service.sdk.create_initialization_options())
+        await serve_stdio(self._stock)
 
     async def run_http(
         self,
@@ -137,7 +134,7 @@ class MCPServer:
             OSError: The address can't be listened on.
             ToolcribError: A toolkit can't connect, or two tools have one name.
         """
-        await serve(self._stock, host, port, path, allowed_hosts, allowed_origins)
+        await serve_http(self._stock, host, port, path, allowed_hosts, allowed_origins)
 
     def app(self, path: str = "/mcp", *, allowed_hosts: Iterable[str] = (), allowed_origins: Iterable[str] = ()) -> App:
         """Return an ASGI app that answers at `path` and, when mounted under a prefix, at the prefix itself.
