@@ -85,9 +85,8 @@ class ToolboxRemote(Remote):
 
         The listing doesn't tell that from a token meant for a proxy, but a request without the token does.
         """
-        bearer = self.server.auth or headers.get("authorization", "").lower().startswith("bearer ")
-        if bearer and self._wants_bearer is None:
-            others = {name: value for name, value in headers.items() if name != "authorization"}
+        others = {k: v for k, v in headers.items() if not (k == "authorization" and v.lower().startswith("bearer "))}
+        if self._wants_bearer is None and (self.server.auth or others != headers):
             server, wanted = replace(self.server, headers=Headers(self.server.label, others, None)), False
             try:
                 ping = Request(server, "ping", {}, self.toolsets[0])

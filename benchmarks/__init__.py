@@ -1,0 +1,1 @@
+"""Measurements against the real Toolbox server: `scripts/bench` and `scripts/soak`."""
