@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support import sample_server
-from toolcrib import MCPClient, MCPToolbox, SelectionError
+from toolcrib import MCPClient, MCPToolbox, MCPTools, SelectionError
 
 URL = "http://127.0.0.1:1"  # For files that are refused or only read. Nothing connects to it.
 
@@ -25,8 +25,8 @@ def entry(text):
     return f'{{"mcpServers": {{"db": {{"url": "{URL}", {text}}}}}}}'
 
 
-def address(client, name="db"):
-    return client.servers[name]._server.address
+def starts(client, argv):
+    return client.servers["db"].name == MCPTools(argv).name  # The name has a digest of the whole command.
 
 
 async def test_entry_with_toolsets_is_a_toolbox_with_our_options(load, lab, monkeypatch):
@@ -127,7 +127,7 @@ def test_command_is_split_only_when_it_is_not_a_file_and_has_no_args(load, tmp_p
         ({"command": "./my server", "args": []}, ["./my server"]),
         ({"command": "/Program Files/x", "args": ["-y"]}, ["/Program Files/x", "-y"]),
     ]:
-        assert address(load({"mcpServers": {"db": given}})).argv == argv
+        assert starts(load({"mcpServers": {"db": given}}), argv)
 
 
 def test_variables_have_defaults_and_an_escape_and_are_filled_in_once(load, monkeypatch):
@@ -135,7 +135,7 @@ def test_variables_have_defaults_and_an_escape_and_are_filled_in_once(load, monk
     monkeypatch.setenv("ODD", 'a"${BLANK}\\')
     args = ["${BLANK:-x}", "${NOT_SET_ANYWHERE:-}", "$${HOME}", "$HOME", "${ODD}", "Authorization:${OWN_KEY}"]
     client = load({"mcpServers": {"db": {"command": "x", "args": args, "env": {"OWN_KEY": "k"}}}})
-    assert address(client).argv[1:] == ["x", "", "${HOME}", "$HOME", 'a"${BLANK}\\', "Authorization:${OWN_KEY}"]
+    assert starts(client, ["x", "x", "", "${HOME}", "$HOME", 'a"${BLANK}\\', "Authorization:${OWN_KEY}"])
 
 
 @pytest.mark.parametrize(
