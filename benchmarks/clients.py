@@ -30,6 +30,14 @@ async def agno(url, toolsets=("bench",)):
         yield call
 
 
+def agno_function(toolkit, name):
+    """Return a function as an async run of an Agno agent gets it."""
+    function = toolkit.get_async_functions()[name].model_copy()
+    if runner := getattr(function.entrypoint, "__self__", None):  # toolcrib's has a sync form too.
+        function.entrypoint = runner.call
+    return function
+
+
 @asynccontextmanager
 async def toolbox_core(url, toolsets=("bench",)):
     from toolbox_core import ToolboxClient

@@ -3,6 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 
+from benchmarks.clients import agno_function
 from benchmarks.interfaces import pair
 from toolcrib import MCPToolbox
 
@@ -19,7 +20,7 @@ async def _agno(url, ours):
         assert done.status == "success"
 
     async with (Ours if ours else Theirs)(url, ["bench"]) as toolkit:
-        functions = toolkit.get_async_functions()
+        functions = {name: agno_function(toolkit, name) for name in toolkit.functions}
         yield call
 
 

@@ -99,7 +99,11 @@ async def transports(servers, scale):
     plain = MCPTools(url=f"{url}/mcp/bench")
     for work, mine, theirs in [
         ("stdio", toolcrib(None, **stdio), sdk_on(process)),
-        ("SSE", toolcrib(url, transport="sse"), sdk_on(sse_client(f"{url}/mcp/bench/sse", max_sse_event_size=None))),
+        (
+            "SSE",
+            toolcrib(url, transport="sse"),
+            sdk_on(sse_client(f"{url}/mcp/bench/sse", max_sse_event_size=None), mode="legacy"),
+        ),
         ("MCPTools over HTTP", _reading(plain, _text), sdk_on(f"{url}/mcp/bench", mode="legacy")),
         ("MCPTools over stdio", _reading(MCPTools(**stdio), _text), sdk_on(process, mode="legacy")),
     ]:

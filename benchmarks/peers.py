@@ -7,7 +7,7 @@ from functools import partial
 
 import psutil
 
-from benchmarks.clients import CLIENTS, bare_socket, bare_sockets, toolcrib
+from benchmarks.clients import CLIENTS, agno_function, bare_socket, bare_sockets, toolcrib
 from benchmarks.timing import opened, race
 
 
@@ -89,11 +89,11 @@ async def users(servers, scale):
         return {"X-User": run_context.user_id if run_context else "service"}
 
     async def serve(toolkit):
-        entrypoint = toolkit.get_async_functions()["rows"].entrypoint
+        entrypoint = agno_function(toolkit, "rows").entrypoint
         contexts = [RunContext(run_id=f"run{n}", session_id=f"chat{n}", user_id=f"user{n}") for n in range(200)]
         start = asyncio.get_running_loop().time()
         results = await asyncio.gather(*(entrypoint(_agno_run_context=context, n=1) for context in contexts))
-        assert all("Hotel" in str(result) for result in results)
+        assert all("Hotel" in result.content for result in results)
         return (asyncio.get_running_loop().time() - start) * 1000
 
     times, sockets = {"toolcrib": [], "Agno": []}, {}

@@ -12,7 +12,8 @@ from tests.support.lab import lab, param, tool, toolset
 
 SCHEMA = """
 CREATE TABLE stays AS
-SELECT g AS id, 'Hotel ' || substr(md5(g::text), 1, 10) AS name, (ARRAY['Basel', 'Zürich', 'Bern'])[g % 3 + 1] AS city,
+SELECT g AS id, 'Hotel ' || (ARRAY['Alpenblick', 'du Lac', 'Krone', 'Bellevue', 'zur Post'])[g % 5 + 1] AS name,
+       (ARRAY['Basel', 'Zürich', 'Bern'])[g % 3 + 1] AS city,
        (ARRAY['Budget', 'Midscale', 'Luxury'])[g % 3 + 1] AS tier, date '2030-01-01' + g % 300 AS check_in,
        date '2030-01-04' + g % 300 AS check_out, g % 2 = 0 AS booked
 FROM generate_series(1, 200000) g;

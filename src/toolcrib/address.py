@@ -75,8 +75,7 @@ class Borrowed:
 
     session: Any
     loop: Any = field(default_factory=running_loop)
-    label = "the given session"
-    name = "session"
+    label = name = "session"
     secrets = ()
 
 

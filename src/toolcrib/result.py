@@ -147,10 +147,16 @@ class BlockResult(ToolResult):
 
     def _texts(self) -> list[str]:
         texts = [text for text in map(_as_text, self.content) if text]
-        # A server that sends both forms sends the same data twice.
-        if self.structured_content is not None and not any(b.type == "text" and b.text for b in self.content):
+        # A server that sends both forms sends the same data twice, be it text or an image's base64.
+        if self.structured_content is not None and not any(map(self._repeats, self.content)):
             texts.append(msgspec.json.encode(self.structured_content).decode())
         return texts
+
+    def _repeats(self, block: "ContentBlock") -> bool:
+        if block.type == "text":
+            return bool(block.text)
+        data = getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
+        return data is not None and data.encode() in msgspec.json.encode(self.structured_content)
 
     def _read_rows(self) -> list[Row]:
         if (data := self.structured_content) is None:

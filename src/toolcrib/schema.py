@@ -26,6 +26,8 @@ def _completed(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     node = dict(node)
+    if node.get("type") in ("string", "integer", "number", "boolean"):
+        return node
     for key in _NAMED.intersection(node):
         node[key] = {name: _completed(child) for name, child in (node[key] or {}).items()}
     for key in _NESTED.intersection(node):

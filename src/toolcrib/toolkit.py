@@ -84,7 +84,7 @@ class MCPTools(Toolkit):
         if connect_timeout_seconds is None:
             connect_timeout_seconds = min(10, timeout_seconds or 0) if http and auth is None else timeout_seconds
         super().__init__(name or address.name)
-        label = f"{self._kind} {'at' if http else 'in'} {address.label}"
+        label = f"{self._kind} at {address.label}" if http else f"{self._kind} {address.label!r}"
         self._server = Server(
             label,
             address,

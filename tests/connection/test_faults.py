@@ -192,6 +192,20 @@ async def test_write_that_never_left_the_queue_changed_nothing(lab, http_way, db
     assert notes() == []
 
 
+@pytest.mark.parametrize("way", ["direct", "sdk"])
+async def test_full_pool_serves_callers_in_turn(lab, way):
+    served = []
+
+    async def caller(name):
+        for _ in range(5):
+            await toolbox.call("rows", ONE)
+            served.append(name)
+
+    async with lab.toolkit(way, toolsets="read", max_connections=1) as toolbox:
+        await asyncio.gather(*map(caller, "abc"))
+    assert set(served[:3]) == set("abc")
+
+
 async def test_database_outage_is_an_error_and_heals(own_lab):
     with postgres() as database:
         lab = own_lab([labs.ROWS, labs.tool("write", "SELECT pg_sleep(30)", writes=True)], env=database.env)

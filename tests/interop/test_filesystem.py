@@ -52,7 +52,6 @@ async def test_audio_stays_media(client, folder):
     assert (audio.type, base64.b64decode(audio.data)) == ("audio", path.read_bytes())
 
 
-@pytest.mark.xfail(strict=True, reason="`text` repeats the base64 that this server also puts in structuredContent.")
 async def test_media_is_not_repeated_in_the_text(client, folder):
     path = folder / "dot.png"
     path.write_bytes(base64.b64decode(PIXEL))

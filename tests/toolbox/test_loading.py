@@ -67,6 +67,7 @@ async def test_loading_can_supply_a_missing_credential(lab, issuer):
 async def test_core_client_is_live_and_carries_the_headers(lab, proxy, way):
     toolbox = lab.toolkit(way, proxy.url, toolsets="read", headers={"X-Team": "blue"})
     async with toolbox:
+        toolbox.get_client()  # Dropping one must not warn.
         client = toolbox.get_client()
         assert isinstance(client, ToolboxClient)
         rows, _ = await client.load_toolset("read")

@@ -91,6 +91,11 @@ def test_columns_with_one_name_all_survive(sql):
     assert result.text.startswith('["id","id_3","id_2","id_4"]\n[1,{"id":1.5},3,4.10]')
 
 
+def test_any_column_name_heads_a_table(sql):
+    result = sql('SELECT 1 AS "say ""hi""", 2.50 AS "a\\b", 3 AS "<é>", 4 FROM generate_series(1, 2)')
+    assert result.rows == table(result.text) == [{'say "hi"': 1, "a\\b": Decimal("2.5"), "<é>": 3, "?column?": 4}] * 2
+
+
 def test_only_a_column_of_midnights_shows_as_dates(sql):
     result = sql(
         "SELECT column1::date AS day, column2::timestamp AS moment FROM (VALUES "

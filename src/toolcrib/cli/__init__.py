@@ -1,5 +1,6 @@
 """The `toolcrib` command. This file only declares it, so that `--help` loads none of the rest."""
 
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -120,8 +121,11 @@ def serve(
 
 
 def _run(command: str, given: dict[str, Any]) -> None:
+    gc.disable()  # Collecting while libraries load, and again at exit, would take a fifth of a call's time.
     from .commands import run
 
+    gc.freeze()
+    gc.enable()
     raise typer.Exit(run(command, given))
 
 

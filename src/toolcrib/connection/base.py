@@ -54,14 +54,20 @@ class Server:
 
 
 class Block(msgspec.Struct, gc=False):
-    text: str
+    text: msgspec.Raw
+
+
+_decode_texts = msgspec.json.Decoder(list[str]).decode
 
 
 class Reply(msgspec.Struct, rename="camel", gc=False):
-    """Toolbox's answer to `tools/call`."""
+    """Toolbox's answer to `tools/call`. A block stays a slice of the reply until it is asked for."""
 
     content: list[Block]
     is_error: bool = False
+
+    def texts(self, count: int | None = None) -> list[str]:
+        return _decode_texts(msgspec.json.encode([block.text for block in self.content[:count]]))
 
 
 class Request:

@@ -97,6 +97,8 @@ class DirectConnection:
             envelope = _Envelope()
         if envelope.error:
             raise Rejected(envelope.error.code, envelope.error.message)
+        if status == 404:
+            raise Unusable("answered HTTP 404: the url should be the server's base, with no toolset in it")
         if status >= 300:
             raise unusable_status(status)
         if envelope.result is None:
@@ -114,10 +116,12 @@ class DirectConnection:
         if (url := self._endpoints.get(request.toolset)) is None:
             url = self._endpoints[request.toolset] = self._address.endpoint(request.toolset)
         data = _Body(request, _encode({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": params}))
+        session, turns = self._pool.lane()
         try:
-            async with self._pool.session().post(
-                url, data=data, headers=headers, allow_redirects=False, proxy=self._proxy
-            ) as reply:
+            async with (
+                turns,
+                session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self._proxy) as reply,
+            ):
                 if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
                     raise fault
                 return reply.status, await self._read(reply)

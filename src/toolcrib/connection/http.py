@@ -98,7 +98,7 @@ class HttpClient(httpx2.AsyncClient):
         for key in self._query:  # An SSE server may hand the query back in its endpoint, and httpx2 logs URLs.
             request.url = request.url.copy_remove_param(key)
         # Every request has an id; notifications and the session's own GET and DELETE are nobody's concern.
-        asking = request.method == "POST" and b'"id":' in request.content[:32]
+        asking = request.method == "POST" and b'"id":' in (await request.aread())[:32]
         if asking and self._sse:
             # The SDK posts one SSE message at a time and gives up for good at an error status, while Toolbox
             # holds a POST open until its query ends. So the SDK is told that each was accepted.

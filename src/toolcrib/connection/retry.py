@@ -4,6 +4,7 @@ import asyncio
 import random
 from typing import Any
 
+from ..address import Stdio
 from ..errors import (
     AuthError,
     CallTimeoutError,
@@ -80,5 +81,6 @@ def _error(request: Request, fault: Fault, may_have_run: bool) -> Exception:
             f"{server} {reason}, so {subject} was cancelled. Ask for less, or raise timeout_seconds."
         )
     reason, _, detail = reason.partition("\n")
-    advice = "Nothing was changed. Check the address, and that the server is running."
-    return ConnectError(f"{server} {reason}. {advice} {detail}".rstrip())
+    local = isinstance(request.server.address, Stdio)
+    advice = "Check the command." if local else "Check the address, and that the server is running."
+    return ConnectError(f"{server} {reason}. Nothing was changed. {advice} {detail}".rstrip())

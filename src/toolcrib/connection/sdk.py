@@ -2,6 +2,7 @@
 the caller's loop and serve every thread."""
 
 import asyncio
+from collections.abc import Iterable, Sized
 from typing import Any, ClassVar
 
 import mcp_types as types
@@ -146,12 +147,12 @@ async def _answer(client: Any, request: Request, toolbox: bool) -> Any:
     result = await session.send_request(kind(method=method, params=params), _UNPARSED)
     if method != "tools/call":
         return result
-    reply = msgspec.convert(result, Reply)
-    _check_size(request, (block.text for block in reply.content))
-    return reply
+    encoded = msgspec.json.encode(result)
+    _check_size(request, [encoded])
+    return msgspec.json.decode(encoded, type=Reply)
 
 
-def _check_size(request: Request, parts: Any) -> None:
+def _check_size(request: Request, parts: Iterable[Sized]) -> None:
     """The SDK reads a pipe's lines whole, so there the limit applies only afterwards."""
     if not isinstance(request.server.address, Http) and sum(map(len, parts)) > request.server.max_response_bytes:
         raise TooLarge

@@ -28,8 +28,8 @@ class ToolboxCall(Call):
 
     def accept(self, answer: Reply) -> ToolResult:
         if not answer.is_error:
-            return RowsResult(answer.content, self.server.max_result_chars, self.server.result_format)
-        text = "\n".join(block.text for block in answer.content)
+            return RowsResult(answer, self.server.max_result_chars, self.server.result_format)
+        text = "\n".join(answer.texts())
         if text.startswith(_BAD_TOKEN):
             raise Denied(text.removeprefix("provided parameters were invalid: "))
         error = self.failure(text)

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from toolbox_core import ToolboxClient
+
 from ..address import Http
 from ..connection.base import BEARER_WANTED, METHOD_NOT_FOUND, Connection, Rejected, Request, Server
 from ..connection.direct import DirectConnection
@@ -16,7 +18,7 @@ from ..lifecycle import gather
 from ..remote import Item, Remote
 from ..selection import Listed, check_names
 from .dialect import ToolboxCall, is_gone
-from .resolver import resolve
+from .resolver import core_client, resolve
 
 
 class ToolboxRemote(Remote):
@@ -24,23 +26,24 @@ class ToolboxRemote(Remote):
 
     def __init__(self, server: Server, toolsets: Sequence[str | None], tool_name: str | None) -> None:
         self.toolsets = toolsets
-        self.pool = Pool(server.max_connections)
+        self._pool = Pool(server.max_connections)
         self._tool_name = tool_name
         self._http = server.address if isinstance(server.address, Http) else None
         self._wants_bearer: bool | None = None
+        self._core_clients: dict[object, ToolboxClient] = {}
         super().__init__(server)
 
     def _connect(self, *, toolbox: bool = True) -> Connection:
         if self._http and not self._http.sse and self.server.auth is None:
-            return DirectConnection(self.server, self._http, self.pool)
+            return DirectConnection(self.server, self._http, self._pool)
         return super()._connect(toolbox=True)
 
     def _side_door(self, address: Http) -> Connection:
         """Whatever the calls use, the same port takes plain POSTs in the current protocol."""
-        return DirectConnection(replace(self.server, protocol_mode="auto"), replace(address, sse=False), self.pool)
+        return DirectConnection(replace(self.server, protocol_mode="auto"), replace(address, sse=False), self._pool)
 
     async def close(self) -> None:
-        await self.pool.close()
+        await self._pool.close()
         await super().close()
 
     async def discover(self, *, first: bool) -> Iterable[Listed]:
@@ -64,6 +67,14 @@ class ToolboxRemote(Remote):
             return await resolve(await self._list("tools", toolset), toolset)
 
         return await gather(map(one, toolsets))
+
+    def core_client(self) -> ToolboxClient | None:
+        if not self._http:
+            return None
+        # Kept, because aiohttp warns of a session that is dropped before its pool has closed.
+        if (pool := self._pool.lane().session) not in self._core_clients:
+            self._core_clients[pool] = core_client(self._http, self.server.headers, pool)
+        return self._core_clients[pool]
 
     async def toolset_names(self) -> list[str]:
         connection = self._side_door(self._http) if self._http and self.server.auth is None else None

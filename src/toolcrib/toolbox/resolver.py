@@ -36,7 +36,9 @@ class _Resolver(McpHttpTransportV20260728):
 
 async def resolve(discovered: list[dict[str, Any]], toolset: str | None) -> list[Listed]:
     """Intersect toolbox-core's manifest of a toolset with the functions discovered over MCP."""
-    manifest = (await _Resolver(discovered).tools_list(toolset)).tools
+    # Modelling parameters is most of toolbox-core's work, and they matter here only where a credential fills one.
+    entries = [t if t.get("_meta") or t.get("secureInputSchema") else {"name": t["name"]} for t in discovered]
+    manifest = (await _Resolver(entries).tools_list(toolset)).tools
     resolved = []
     for tool in discovered:
         if entry := manifest.get(tool["name"]):

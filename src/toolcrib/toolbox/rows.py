@@ -2,44 +2,47 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from ..connection.base import Block, ResultFormat
+from ..connection.base import Reply, ResultFormat
 from ..result import Row, ToolResult, clip_rows
 
-_decode_cells = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_encoder = msgspec.json.Encoder()
-_scan = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=list).raw_decode
+_encoder = msgspec.json.Encoder(decimal_format="number")
+_decode_pairs = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=list).decode
 _MIDNIGHT = b'T00:00:00Z"'
-_DATES = re.compile(rb'\[(?:(?:"\d{4}-\d\d-\d\dT00:00:00Z"|null),?)++\]')
-_FIRST_BATCH = 128
+_DATES = re.compile(rb'\[(?:(?:"....-..-..T00:00:00Z"|null),?)++\]')
+_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 
 
 class RowsResult(ToolResult):
-    __slots__ = ("_blocks", "_table")
+    __slots__ = ("_reply", "_table")
 
-    def __init__(self, blocks: Sequence[Block], limit: int | None, result_format: ResultFormat) -> None:
+    def __init__(self, reply: Reply, limit: int | None, result_format: ResultFormat) -> None:
         super().__init__(limit)
-        self._blocks = blocks
+        self._reply = reply
         self._table = result_format == "table"
 
-    def _texts(self, count: int | None = None) -> list[str]:
-        return [block.text for block in self._blocks[:count]]
+    def _texts(self) -> list[str]:
+        return self._reply.texts()
 
     def _read_rows(self) -> list[Row]:
-        return self._parse(_with_distinct_columns(self._texts()))
+        texts = self._texts()
+        names = _column_names(texts[0]) if texts else ()
+        return self._parse(texts if len(set(names)) == len(names) else _renamed(texts, names, _distinct(names)))
 
     def _render(self) -> tuple[str, bool]:
-        total, limit = len(self._blocks), self._limit
+        total, limit = len(self._reply.content), self._limit
         if not total:
             return "Success. No rows were returned.", False
         # Only about as many rows as fit are formatted, so a huge result costs no more than a full page.
-        count = total if limit is None else _FIRST_BATCH
+        count = total if limit is None else 3 * limit // len(self._reply.content[0].text) + 2
         while True:
-            rows = self._texts(count)
+            rows = self._reply.texts(count)
             table = _as_table(rows) if self._table and total > 1 else None
             if table is None and self._table:
                 rows = list(map(_unescaped, rows))
@@ -54,15 +57,31 @@ class RowsResult(ToolResult):
 
 def _as_table(texts: list[str]) -> str | None:
     """Return JSON Lines under a line of column names, or `None` unless the rows share their columns."""
+    if not (names := _column_names(texts[0])):
+        return None
+    header, keys, decode = _layout(names)
     try:
-        rows = list(map(_decode_cells, _with_distinct_columns(texts)))
+        rows = list(map(decode, texts if keys == names else _renamed(texts, names, keys)))
     except msgspec.DecodeError:
         return None
-    names = tuple(rows[0])
-    if not names or list(map(tuple, rows)).count(names) != len(rows):
-        return None
-    columns = map(_short_dates, zip(*map(dict.values, rows), strict=True))
-    return _unescaped(_encoder.encode_lines([names, *zip(*columns, strict=True)]).decode())[:-1]
+    columns = map(_short_dates, zip(*map(msgspec.structs.astuple, rows), strict=True))
+    return _unescaped(_encoder.encode_lines([header, *zip(*columns, strict=True)]).decode())[:-1]
+
+
+@lru_cache(maxsize=256)
+def _layout(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...], Callable[[str], Any]]:
+    """Return the header, the keys that rows must have, and a decoder that leaves each cell as the server wrote it."""
+    fields = tuple(f"c{number}" for number in range(len(names)))
+    header = _distinct(names)
+    keys = names if header == names and not _ESCAPED_IN_JSON.search("".join(names)) else fields
+    row = msgspec.defstruct(
+        "Row",
+        [(field, msgspec.Raw) for field in fields],
+        rename=dict(zip(fields, keys, strict=True)),
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+    return header, keys, msgspec.json.Decoder(row).decode
 
 
 def _short_dates(column: tuple[msgspec.Raw, ...]) -> Sequence[Any]:
@@ -76,7 +95,7 @@ def _short_dates(column: tuple[msgspec.Raw, ...]) -> Sequence[Any]:
 
 def _unescaped(text: str) -> str:
     """Undo Go's HTML escaping, so that a model reads `B&B` and can quote it back."""
-    if "\\u00" not in text:
+    if "\\" not in text:
         return text
     # Splitting sets aside escaped backslashes, after which "u0026" is plain text.
     return "\\\\".join(
@@ -84,37 +103,45 @@ def _unescaped(text: str) -> str:
     )
 
 
-def _with_distinct_columns(texts: list[str]) -> list[str]:
-    """Rename repeated columns (`id`, `id_2`), of which a JSON decoder would keep only the last."""
-    names = _column_names(texts[0]) if texts else []
-    if len(set(names)) == len(names):
-        return texts
-    taken, seen, keys = set(names), set(), []
+def _column_names(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(name for name, _ in _decode_pairs(text)) if text.startswith("{") else ()
+    except ValueError:
+        return ()
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Number the repeated columns (`id`, `id_2`), of which a JSON decoder would keep only the last."""
+    taken = set(names)
+    distinct: dict[str, None] = {}
     for name in names:
         key, number = name, 1
-        while name in seen and key in taken:
+        while name in distinct and key in taken:
             number += 1
             key = f"{name}_{number}"
-        seen.add(name)
         taken.add(key)
-        keys.append(json.dumps(key))
-    return [_rekeyed(text, keys) for text in texts]
+        distinct[key] = None
+    return tuple(distinct)
 
 
-def _column_names(text: str) -> list[str]:
-    try:
-        return [name for name, _ in _scan(text)[0]] if text.startswith("{") else []
-    except ValueError:
-        return []
+def _renamed(texts: list[str], names: tuple[str, ...], keys: tuple[str, ...]) -> list[str]:
+    """Give the rows other keys. What is not such a row stays as it is, for its reader to report."""
+    pairs: list[tuple[str, Any]] = []
 
+    def keep(found: list[tuple[str, Any]]) -> Row:
+        nonlocal pairs
+        pairs = found  # The outermost object is the last to end.
+        return dict(found)
 
-def _rekeyed(text: str, keys: list[str]) -> str:
-    cells, end = [], 0
-    try:
-        for key in keys:  # Toolbox writes no space between tokens.
-            start = _scan(text, end + 1)[1] + 1
-            end = _scan(text, start)[1]
-            cells.append(f"{key}:{text[start:end]}")
-    except ValueError:
-        return text  # Not a row, which its reader will report.
-    return "{" + ",".join(cells) + text[end:]
+    decode = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=keep).decode
+
+    def rename(text: str) -> str:
+        try:
+            decode(text)
+            found, cells = zip(*pairs, strict=True)
+        except ValueError:
+            return text
+        is_row = found == names and text.startswith("{")
+        return _encoder.encode(dict(zip(keys, cells, strict=True))).decode() if is_row else text
+
+    return list(map(rename, texts))

@@ -18,7 +18,6 @@ from ..selection import Confirmation, Names, Route, check_bindings, names
 from ..tool import Tool
 from ..toolkit import MCPTools
 from .remote import ToolboxRemote
-from .resolver import core_client
 
 logger = logging.getLogger("toolcrib")
 
@@ -172,10 +171,10 @@ class MCPToolbox(MCPTools):
 
         It sends this toolkit's headers, but knows nothing of its selection or bindings: keep it from models.
         """
-        address, remote = self._server.address, self._remote
-        if not (isinstance(address, Http) and isinstance(remote, ToolboxRemote) and running_loop()):
+        remote = self._remote
+        if not (isinstance(remote, ToolboxRemote) and running_loop() and (client := remote.core_client())):
             raise ConnectError(f"get_client() needs {self._server.label} connected by url, and a running loop.")
-        return core_client(address, self._server.headers, remote.pool.session())
+        return client
 
     def _locate(self, address: Address) -> Address:
         if not isinstance(address, Http):
