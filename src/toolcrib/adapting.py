@@ -44,7 +44,7 @@ def tell_model(tool: Tool, error: ToolcribError) -> str:
 def check_toolkit(toolkit: object) -> None:
     if not isinstance(toolkit, Toolkit):
         kind = f"{type(toolkit).__module__}.{type(toolkit).__name__}"
-        raise TypeError(f"Expected toolcrib.MCPToolbox, toolcrib.MCPTools or toolcrib.MCPClient, but got {kind}.")
+        raise ValueError(f"Expected toolcrib.MCPToolbox, toolcrib.MCPTools or toolcrib.MCPClient, but got {kind}.")
 
 
 def connected_tools(toolkit: Toolkit) -> list[Tool]:

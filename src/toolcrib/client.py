@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
-from .errors import AuthError, SelectionError, ToolcribError, suggest
+from .errors import SelectionError, ToolcribError, suggest
 from .lifecycle import Toolkit, gather
 from .naming import exposed_name
 from .selection import Confirmation, ConfirmationRule, Names, check_names
@@ -54,7 +54,6 @@ class MCPClient(Toolkit):
         self._entered: dict[str, MCPTools] = {}
         self._failures: dict[str, ToolcribError] = {}
         self._sources: dict[str, Mapping[str, Tool]] = {}
-        self._withheld: Mapping[str, Tool] = MappingProxyType({})
         if not isinstance(servers, Mapping | None):
             raise ValueError("servers must map names to toolkits. For a file, use MCPClient.from_config().")
         for server, toolkit in (servers or {}).items():
@@ -91,11 +90,6 @@ class MCPClient(Toolkit):
     def failures(self) -> Mapping[str, ToolcribError]:
         """Why each server that failed the last connect or refresh did so."""
         return MappingProxyType(self._failures)
-
-    @property
-    def withheld(self) -> Mapping[str, Tool]:
-        """The Toolbox tools that `functions` leaves out, for want of a token or a secure parameter."""
-        return self._withheld
 
     def add_server(self, name: str, toolkit: MCPTools) -> Self:
         """Add a server. If the client is open, it joins at the next `refresh_tools()`."""
@@ -221,7 +215,7 @@ class MCPClient(Toolkit):
         sources = {name: self._servers[name].functions for name in self._servers if name in self._entered}
         tools: dict[str, tuple[str, Tool]] = {}
         for server, functions in sources.items():
-            for tool in (*functions.values(), *getattr(self._servers[server], "withheld", {}).values()):
+            for tool in (*functions.values(), *self._servers[server].withheld.values()):
                 name = exposed_name(self._prefix, server if self._server_prefix else None, tool.name)
                 if name in tools:
                     raise SelectionError(
@@ -268,10 +262,6 @@ class MCPClient(Toolkit):
         matches = [tool for tool in self._functions.values() if tool.original_name == name]
         if not matches and (owners := self._missing(name)):
             raise _joined([self._failures[server] for server in owners])
-        for tool in () if matches else self._withheld.values():
-            if name in (tool.name, tool.original_name):
-                needs = ", ".join(map(repr, (*tool.auth_services, *tool.secure_parameters)))
-                raise AuthError(f"{tool.name!r} needs auth_token_getters or secure_params for {needs}.")
         # An outage must not turn an ambiguous name into a call to whichever server is left.
         if len(matches) == 1 and (missing := self._missing()):
             raise SelectionError(

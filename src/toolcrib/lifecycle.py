@@ -39,6 +39,7 @@ class Toolkit(NeedsAdapter, ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self._functions: Mapping[str, Tool] = MappingProxyType({})
+        self._withheld: Mapping[str, Tool] = MappingProxyType({})
         self._lock = threading.Lock()
         self._users = 0
         self._held = False
@@ -49,6 +50,11 @@ class Toolkit(NeedsAdapter, ABC):
     def functions(self) -> Mapping[str, Tool]:
         """The selected tools by name. A refresh replaces the whole mapping, and never changes one."""
         return self._functions
+
+    @property
+    def withheld(self) -> Mapping[str, Tool]:
+        """The selected Toolbox tools that `functions` leaves out, for want of a token or a secure parameter."""
+        return self._withheld
 
     @property
     def initialized(self) -> bool:
@@ -152,7 +158,9 @@ class Toolkit(NeedsAdapter, ABC):
             await self.connect()
 
     def _find(self, name: str) -> Tool:
-        matches = [tool for tool in self._functions.values() if tool.original_name == name]
+        """Look beyond `functions`. A withheld tool is found too, since calling it says what it lacks."""
+        tools = (*self._functions.values(), *self._withheld.values())
+        matches = [tool for tool in tools if name in (tool.name, tool.original_name)]
         if len(matches) == 1:
             return matches[0]
         if matches:

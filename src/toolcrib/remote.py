@@ -40,14 +40,12 @@ class Remote:
 
     async def call(self, route: Route, arguments: Arguments | None, context: Any) -> ToolResult:
         call = self._call(self.server, route, arguments, context)
-        if self.connection.makes_spans or not tracing.is_on():
-            return await self._deliver(call)
-        with tracing.call_span(self.server.label, route.listed.name) as call.params["_meta"]:
-            return await self._deliver(call)
-
-    async def _deliver(self, call: Call) -> ToolResult:
         try:
-            result: ToolResult = await deliver(self.connection, call, self.server.timeout_seconds)
+            if self.connection.makes_spans or not tracing.is_on():
+                result: ToolResult = await deliver(self.connection, call, self.server.timeout_seconds)
+            else:
+                with tracing.call_span(self.server.label, route.listed.name) as call.params["_meta"]:
+                    result = await deliver(self.connection, call, self.server.timeout_seconds)
         except Rejected as error:
             raise call.rejection(error) from None
         return result

@@ -174,7 +174,8 @@ class MCPTools(Toolkit):
         catalog = self._selector.select(await self._opened().discover(first=previous is None), previous)
         with self._lock:
             if turn > self._newest_listing:  # A slow listing must not replace one that began after it.
-                self._newest_listing, self._catalog, self._functions = turn, catalog, catalog.offered
+                self._newest_listing, self._catalog = turn, catalog
+                self._functions, self._withheld = catalog.offered, catalog.withheld
 
     async def _reconnect(self) -> None:
         self._opened().connection.reset()
@@ -183,11 +184,6 @@ class MCPTools(Toolkit):
     def _detach(self) -> Callable[[], Awaitable[object]]:
         remote, self._remote = self._remote, None
         return remote.close if remote else partial(asyncio.sleep, 0)
-
-    def _find(self, name: str) -> Tool:
-        # Calling a withheld tool says what it lacks.
-        withheld = (tool for tool in self._catalog.withheld.values() if name in (tool.name, tool.original_name))
-        return next(withheld, None) or super()._find(name)
 
     async def _invoke(self, route: Route, tool: Tool, arguments: Arguments | None, context: Any) -> ToolResult:
         if not self._open:  # `_using`, without the cost of a generator.

@@ -8,10 +8,11 @@ from opentelemetry import trace
 from . import __version__
 
 _tracer = trace.get_tracer("toolcrib", __version__)
+_INERT = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
 def is_on() -> bool:
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    return not isinstance(trace.get_tracer_provider(), _INERT)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def test_unconnected_toolkit_is_an_error_and_not_an_empty_list(as_tools, hotel):
 
 @pytest.mark.parametrize("adapt", [langchain.as_tools, openai_agents.as_tools, pydantic_ai.as_toolset])
 def test_what_is_not_a_toolkit_is_named(adapt):
-    with pytest.raises(TypeError, match=r"but got builtins\.list"):
+    with pytest.raises(ValueError, match=r"but got builtins\.list"):
         adapt([])
 
 

@@ -243,7 +243,7 @@ def yields():
         ({"tools": [takes_a_lock]}, "types that JSON can carry"),
         ({"tools": [yields]}, "not yield it"),
         ({"tools": [MCPTools("unused")]}, "Pass it in toolkits"),
-        ({"toolkits": [quote]}, "A toolkit must be"),
+        ({"toolkits": [quote]}, "but got builtins.function"),
         ({"toolkits": [MCPTools("unused")] * 2}, "already serves"),
         ({"agents": {"a": object()}}, "must be Agno's, or a function"),
     ],

@@ -228,6 +228,13 @@ async def test_credentials_do_not_follow_a_redirect(lab, proxy, http_way):
     assert elsewhere.seen == []
 
 
+async def test_sdk_connection_follows_a_redirect_within_the_origin(lab, proxy):
+    async with lab.toolkit("sdk", proxy.url, toolsets="read", headers={"X-Key": MARKER}) as toolbox:
+        proxy.faults = [(307, {"Location": "/mcp/read/"})]
+        assert len((await toolbox.call("rows", {"n": 1})).rows) == 1
+    assert (proxy.calls[1].path, proxy.calls[1].headers["x-key"]) == ("/mcp/read/", MARKER)
+
+
 async def test_cookie_from_one_call_does_not_reach_the_next(lab, proxy, http_way):
     proxy.reply_headers = {"Set-Cookie": "user=ada; Path=/"}
     async with lab.toolkit(http_way, proxy.url.replace("127.0.0.1", "localhost"), toolsets="read") as toolbox:

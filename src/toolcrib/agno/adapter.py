@@ -11,6 +11,7 @@ import agno.tools.mcp
 from agno.tools import Toolkit as AgnoBase
 from agno.tools.function import Function
 
+from ..adapting import check_toolkit
 from ..errors import SelectionError
 from ..lifecycle import Toolkit
 from ..loops import run_sync
@@ -50,8 +51,7 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
     """
 
     def __init__(self, toolkit: Toolkit, **options: Unpack[AgnoOptions]) -> None:
-        if not isinstance(toolkit, Toolkit):
-            raise ValueError("The toolkit must be a toolcrib.MCPTools, toolcrib.MCPToolbox or toolcrib.MCPClient.")
+        check_toolkit(toolkit)
         if unknown := options.keys() - AgnoOptions.__annotations__:
             raise TypeError(f"{min(unknown)!r} is not an option of Agno's. Pass it to the toolkit itself.")
         self.toolkit = toolkit
@@ -104,22 +104,26 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
         # A name may belong to a server that has failed. Once all were found, a refresh may drop some.
         if self._lists_checked or getattr(self.toolkit, "failures", None):
             return
-        selected = [*tools.values(), *getattr(self.toolkit, "withheld", {}).values()]
-        known = {name for tool in selected for name in (tool.name, tool.original_name)}
-        known.update(self.exclude_tools or ())
+        known = self._known_names(tools)
         for option in _LISTS:
             check_names(self.name, option, "tool", getattr(self, option), known)
         self._lists_checked = True
 
+    def _known_names(self, tools: Mapping[str, Tool]) -> set[str]:
+        selected = [*tools.values(), *self.toolkit.withheld.values()]
+        return {name for tool in selected for name in (tool.name, tool.original_name)}.union(self.exclude_tools or ())
+
     def _convert(self, tools: Iterable[Tool], cache_scope: str, personal: bool = False) -> list[Function]:
         lists = [set(getattr(self, option)) for option in _LISTS]
+        # While a server is down, a name that matches nothing may be a typo for any tool that is here.
+        in_doubt = not self._lists_checked and not (lists[0] | lists[1]) <= self._known_names(self.toolkit.functions)
 
         def convert(tool: Tool) -> Function:
             asks, external, stops, shows = (tool.name in listed or tool.original_name in listed for listed in lists)
             return as_function(
                 self.toolkit,
                 tool,
-                requires_confirmation=asks or tool.requires_confirmation,
+                requires_confirmation=asks or tool.requires_confirmation or (in_doubt and not external),
                 external_execution=external,
                 stop_after_tool_call=stops,
                 show_result=shows or stops,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+from ..adapting import check_toolkit
 from ..lifecycle import Toolkit
 from ..naming import exposed_name
 from ..tool import Tool
@@ -84,9 +85,7 @@ class MCPServer:
 
     def add_toolkit(self, toolkit: Toolkit) -> Self:
         """Offer a toolkit's tools. If the server is running, they join at the next listing."""
-        if not isinstance(toolkit, Toolkit):
-            kind = f"{type(toolkit).__module__}.{type(toolkit).__name__}"
-            raise ValueError(f"A toolkit must be a toolcrib.MCPTools, MCPToolbox or MCPClient, not {kind}.")
+        check_toolkit(toolkit)
         if toolkit in self._stock.toolkits:
             raise ValueError(f"{self.name} already serves the toolkit {toolkit.name}.")
         self._stock.toolkits.append(toolkit)

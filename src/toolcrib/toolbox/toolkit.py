@@ -99,11 +99,6 @@ class MCPToolbox(MCPTools):
         if not options.get("name") and (chosen := tool_name or "+".join(filter(None, self._toolsets))):
             self.name += f"/{chosen}"
 
-    @property
-    def withheld(self) -> Mapping[str, Tool]:
-        """The selected tools that `functions` leaves out, for want of a token or a secure parameter."""
-        return self._catalog.withheld
-
     async def list_toolsets(self) -> list[str]:
         """Return the names of all the server's toolsets. This needs Toolbox 1.11 or newer."""
         async with self._using() as remote:
