@@ -1,13 +1,13 @@
 """What the adapters share."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
 
-from .errors import ArgumentError, ConnectError, ToolcribError, ToolError
+from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError, ToolError
 from .lifecycle import Toolkit
 from .result import ToolResult
 from .tool import Tool
@@ -52,7 +52,14 @@ def connected_tools(toolkit: Toolkit) -> list[Tool]:
     check_toolkit(toolkit)
     if not toolkit.initialized:
         raise ConnectError(f"{toolkit.name} is not connected. Call as_tools() in its `with` block, or after connect().")
-    return list(toolkit.functions.values())
+    return list(offered(toolkit).values())
+
+
+def offered(toolkit: Toolkit) -> Mapping[str, Tool]:
+    """Return the tools for a run, which must not go ahead silently with none."""
+    if not (tools := toolkit.functions):
+        raise SelectionError(f"The selection from {toolkit.name} has no tool to offer.")
+    return tools
 
 
 def parse_arguments(text: str | bytes | bytearray) -> dict[str, Any]:

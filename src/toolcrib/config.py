@@ -64,6 +64,7 @@ _ALIASES = {
     **dict.fromkeys(["tools", "includeTools"], "include_tools"),
     **dict.fromkeys(["disabledTools", "excludeTools"], "exclude_tools"),
 }
+_NARROWING = [*_SELECTION, "disabled", *(alias for alias, key in _ALIASES.items() if key in _SELECTION)]
 # Other programs' keys that narrow nothing. Their `timeout` is seconds in some and milliseconds in others.
 _IGNORED = {"alwaysAllow", "auth", "autoApprove", "dev", "gallery", "icon", "oauth", "timeout", "trust", "version"}
 _IGNORED |= {"name", "description", "comment", "_comment", "$comment", "//"}
@@ -164,11 +165,17 @@ def _object(value: Any) -> Mapping[str, Any]:
     return value
 
 
+def _refuse_strays(table: Any, *, exactly: bool = False) -> None:
+    """Refuse a narrowing option that a misplaced brace has left where nothing reads it."""
+    for key, value in table.items() if isinstance(table, Mapping) else ():
+        near = key in _NARROWING or (not exactly and get_close_matches(str(key).lower(), _NARROWING, cutoff=0.85))
+        # An object under any other such name is a server, or another program's settings.
+        if near and (not isinstance(value, Mapping) or "param" in key.lower()):
+            raise ValueError(f"{key!r} belongs directly inside a server's entry.")
+
+
 def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[str, str]) -> dict[str, MCPTools]:
-    # The rest of the file is its program's, but an option that a misplaced brace has left there would be lost.
-    for key in _object(document):
-        if get_close_matches(str(key).lower(), [*_SELECTION, "disabled", "disabledtools"], cutoff=0.85):
-            raise ValueError(f"{key!r} belongs inside a server's entry.")
+    _refuse_strays(_object(document))
     sections = [key for key in ("mcpServers", "servers") if key in document]
     if not sections and "mcp" in document:  # VS Code's settings.json
         with _at("mcp"):
@@ -185,6 +192,7 @@ def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[st
     toolkits = {}
     with _at(sections[0]):
         entries = _object(document[sections[0]])
+        _refuse_strays(entries)
         for name in entries if only is None else names("servers", only):
             if name not in entries:
                 raise ValueError(f"There is no server {name!r}.{suggest(name, entries)}")
@@ -203,6 +211,9 @@ def _options(entry: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, An
     options: dict[str, Any] = {}
     env = entry["env"] if isinstance(entry.get("env"), Mapping) else {}
     for given, value in entry.items():
+        if given in ("env", "headers", *_IGNORED):
+            with _at(given):
+                _refuse_strays(value, exactly=True)  # READ_ONLY is a fair name for a variable.
         if given in _IGNORED:
             continue
         if (key := _ALIASES.get(given, given)) not in _KEYS:
@@ -218,8 +229,6 @@ def _options(entry: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, An
                 scope = {name: f"${{{name}}}" for name in env if name not in os.environ} | dict(known)
             if not (value is None and key == "max_result_chars"):
                 value = msgspec.convert(_expanded(value, scope), _KEYS[key])
-            if key in ("env", "headers") and (stray := sorted(value.keys() & _SELECTION)):
-                raise ValueError(f"{stray[0]!r} belongs in the entry itself.")
             if key in ("bound_params", "secure_params") and (empty := [k for k in value if value[k] == ""]):
                 raise ValueError(f"{empty[0]!r} is empty.")
             options[key] = value

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
-from .adapting import Attachment, check_toolkit, needs_extra, parse_arguments, split_media, tell_model
+from .adapting import Attachment, check_toolkit, needs_extra, offered, parse_arguments, split_media, tell_model
 from .errors import ArgumentError, SelectionError, ToolcribError
 from .lifecycle import Toolkit
 from .tool import Tool
@@ -56,7 +56,7 @@ class ToolcribToolset(AbstractToolset[Any]):
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         return {
             name: ToolsetTool(toolset=self, tool_def=_define(tool), max_retries=ctx.max_retries, args_validator=_PARSER)
-            for name, tool in self._toolkit.functions.items()
+            for name, tool in offered(self._toolkit).items()
         }
 
     async def call_tool(

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 from mcp_types import CallToolResult
+from pydantic_ai import Agent
 
-from toolcrib import ArgumentError, ConnectError, MCPToolbox, langchain, openai_agents, pydantic_ai
+from toolcrib import ArgumentError, ConnectError, MCPToolbox, SelectionError, langchain, openai_agents, pydantic_ai
 from toolcrib.adapting import parse_arguments, split_media
 from toolcrib.result import BlockResult
 
@@ -42,6 +43,20 @@ def test_core_imports_no_framework_and_each_adapter_names_its_extra():
 def test_unconnected_toolkit_is_an_error_and_not_an_empty_list(as_tools, hotel):
     with pytest.raises(ConnectError, match="is not connected"):
         as_tools(MCPToolbox(hotel.url))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        langchain.as_tools,
+        openai_agents.as_tools,
+        lambda toolkit: Agent("test", toolsets=[pydantic_ai.as_toolset(toolkit)]).run("Hello."),
+    ],
+)
+async def test_empty_selection_is_an_error_and_not_a_run_without_tools(start, hotel):
+    async with MCPToolbox(hotel.url, "booking-system", read_only=True) as toolbox:
+        with pytest.raises(SelectionError, match="has no tool to offer"):
+            await start(toolbox)
 
 
 @pytest.mark.parametrize("adapt", [langchain.as_tools, openai_agents.as_tools, pydantic_ai.as_toolset])

@@ -16,7 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_VARIABLES = "In the values of options, ${NAME} is read from the environment."
+_VARIABLES = "${NAME} is read from the environment in a header, token, input, or bound or secure value."
 
 Many = list[str] | None
 Url = Annotated[str | None, Argument(metavar="URL", help="The Toolbox server. Leave it out with --config.")]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import fields
@@ -148,6 +149,8 @@ async def serve(target: Target, http: str | None) -> None:
     host, _, port = (http or "").rpartition(":")
     if http is not None and not (port.isdecimal() and int(port) < 2**16):
         raise ValueError("--http must be PORT or HOST:PORT.")
+    # Like Ctrl-C, this then closes the toolkit, and with it the servers that it started.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     toolkit = await target.toolkit()
     logger.setLevel(logging.INFO)  # Only a server has a log. The other commands report what matters themselves.
     async with toolkit:
