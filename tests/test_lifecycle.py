@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import gc
 import json
 import os
@@ -6,10 +7,11 @@ import subprocess
 import sys
 import textwrap
 
+import anyio
 import pytest
 
 from tests.support.background import wait_until
-from toolcrib import ConnectError
+from toolcrib import ConnectError, MCPClient
 
 ONE = {"n": 1}
 
@@ -77,6 +79,41 @@ async def test_close_and_reconnect_let_a_write_finish(lab, way, notes):
     assert not toolbox.initialized
 
 
+async def test_call_that_finds_a_block_connecting_does_not_keep_it_open(lab):
+    toolbox = lab.toolkit(toolsets="read")
+
+    async def block():
+        async with toolbox:
+            await call
+
+    opener = asyncio.create_task(block())
+    call = asyncio.create_task(toolbox.call("rows", ONE))
+    await opener
+    assert not toolbox.initialized
+
+
+async def test_cancelled_block_still_closes_every_server(lab):
+    servers = {way: lab.toolkit(way, toolsets="read") for way in ("direct", "stdio")}
+    with anyio.CancelScope() as scope:
+        async with MCPClient(servers):
+            scope.cancel()
+            await anyio.sleep_forever()
+    await asyncio.gather(*(task for task in asyncio.all_tasks() if "gather" in task.get_coro().__name__))
+    assert not any(server.initialized for server in servers.values())
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # asyncio's, for a socket whose loop has gone.
+def test_loops_that_are_closed_by_hand_leak_no_socket(lab):
+    with lab.toolkit(toolsets="read") as toolbox:
+        before = descriptors()
+        for _ in range(20):
+            with contextlib.closing(asyncio.new_event_loop()) as loop:
+                loop.run_until_complete(toolbox.call("rows", ONE))
+    del loop
+    gc.collect()
+    assert descriptors() <= before
+
+
 async def test_before_run_refreshes_only_if_asked(lab, proxy):
     for refresh, listings in [(False, 1), (True, 2)]:
         proxy.seen.clear()
@@ -118,11 +155,12 @@ def test_loops_come_and_go_with_no_warning_and_the_process_exits(lab):
     assert (done.stdout, done.stderr) == ("done\n", "")
 
 
-def test_forked_worker_can_use_its_parents_toolkit(lab):
+@pytest.mark.parametrize("way", ["direct", "sse", "stdio"])
+def test_forked_worker_can_use_its_parents_toolkit(lab, way):
     program = f"""
         import os
         from toolcrib import MCPToolbox
-        with MCPToolbox({lab.url!r}, "read", bound_params={{"guest": os.getpid().__str__}}) as toolbox:
+        with MCPToolbox(**{lab.address(way)!r}, toolsets="read", bound_params={{"guest": os.getcwd}}) as toolbox:
             toolbox.call_sync("echo")
             if not os.fork():
                 os._exit(len(toolbox.call_sync("echo").rows) + 6)

@@ -2,6 +2,7 @@ import asyncio
 import functools
 import operator
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from types import SimpleNamespace
 
@@ -66,15 +67,20 @@ async def test_slow_provider_does_not_hold_up_other_users(lab):
         assert {result.rows[0]["guest"] for result in await asyncio.gather(*slow)} == {"slow"}
 
 
-async def test_trivial_provider_needs_no_thread(lab):
-    class Context:
+async def test_only_a_provider_that_reads_plain_data_skips_the_thread(lab, monkeypatch):
+    class Lazy:
         @property
-        def thread(self):
-            return threading.current_thread().name
+        def user(self):
+            return "ada"
 
-    async with lab.toolkit(toolsets="read", bound_params={"guest": lambda context: context.thread}) as toolbox:
-        threads = [(await toolbox.call("echo", context=Context())).rows[0]["guest"] for _ in range(10)]
-    assert threading.current_thread().name in threads
+    jobs, submit = [], ThreadPoolExecutor.submit
+    async with lab.toolkit(toolsets="read", bound_params={"guest": lambda context: context.user}) as toolbox:
+        monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda *job: jobs.append(job) or submit(*job))
+        for context, expected in [(SimpleNamespace(user="ada"), 1), (Lazy(), 5)]:
+            jobs.clear()
+            for _ in range(5):
+                await toolbox.call("echo", context=context)
+            assert len(jobs) == expected
 
 
 async def test_provider_is_under_the_deadline(lab):

@@ -1,6 +1,7 @@
 """Where a server is. An address shows only its `label`, since URLs and commands often hold credentials."""
 
 import os
+import re
 import shlex
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,8 @@ Transport = Literal["stdio", "streamable-http", "sse"]
 Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# A URL's password, or the value of a flag such as --api-key. Other arguments are worth reading in an error.
+_CREDENTIAL = re.compile(r"://[^\0/:]*:([^\0@]+)@|(?:key|token|secret|password)[=\0]([^\0]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +69,8 @@ class Stdio:
 
     @property
     def secrets(self) -> list[str]:
-        return list(self.env.values())
+        words = "\0".join(self.argv[1:])
+        return [*self.env.values(), *(value for match in _CREDENTIAL.findall(words) for value in match)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,6 +133,8 @@ def _argv(command: Command) -> list[str]:
     argv = [os.fspath(part) for part in ([command] if isinstance(command, os.PathLike) else command)]
     if not argv or not argv[0]:
         raise ValueError("The command is empty.")
+    if re.match(r"\w+=", argv[0]):
+        raise ValueError("The command starts by setting a variable, but no shell runs it. Pass that in env=.")
     return argv
 
 

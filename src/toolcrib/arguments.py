@@ -37,6 +37,8 @@ def json_value(value: Any, largest_integer: float, schema: Any = None) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         items = schema.get("items") if isinstance(schema, dict) else None
         return [json_value(item, largest_integer, items) for item in value]
+    if isinstance(value, bytes | bytearray):
+        raise Unsendable("is bytes; decode it, or encode it as base64")
     if isinstance(value, Decimal):
         if isinstance(schema, dict) and schema.get("type") == "string":
             return str(value)

@@ -51,6 +51,8 @@ class Call(Request):
             return json_value(value, self.largest_integer, self.route.listed.properties.get(name))
         except Unsendable as error:
             problem = str(error)
+        except RecursionError:
+            problem = "is nested too deeply"
         raise ArgumentError(f"The value of {name!r} for {self.subject} {problem}.")
 
     async def prepare(self) -> None:

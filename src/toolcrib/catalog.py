@@ -25,6 +25,7 @@ class Catalog:
     selected: Mapping[str, Listed] = field(default_factory=dict)
     offered: Mapping[str, Tool] = field(default_factory=dict)
     withheld: Mapping[str, Tool] = field(default_factory=dict)
+    bound: Mapping[str, list[str]] = field(default_factory=dict)  # Each tool's, even one that has since gone.
 
 
 @dataclass
@@ -49,13 +50,14 @@ class Selector:
             self.filters.check(self.server, listing)
             check_names(self.server, "require_confirmation", "tool", self.confirmation.names, listing)
             check_bindings(self.server, self.bindings, selected.values())
-        elif bound := self.bindings.bound_params.keys():
-            for name in previous.selected.keys() & selected.keys():
-                check_still_bound(self.server, bound & previous.selected[name].parameters, selected[name])
+        bound = dict(previous.bound) if previous else {}
         offered: dict[str, Tool] = {}
         withheld: dict[str, Tool] = {}
         for listed in selected.values():
             route = Route(listed, self.bindings)
+            check_still_bound(self.server, bound.get(listed.name, ()), listed)
+            if route.bound or route.secure:
+                bound[listed.name] = [*route.bound, *route.secure]
             made = self.tool(route)
             if twin := offered.get(made.name) or withheld.get(made.name):
                 raise SelectionError(
@@ -67,7 +69,7 @@ class Selector:
             if route.lack and (previous is None or made.name not in previous.withheld):
                 logger.warning("%s Until then it is not offered.", route.lack_on(self.server))
             (withheld if route.lack else offered)[made.name] = made
-        return Catalog(selected, MappingProxyType(offered), MappingProxyType(withheld))
+        return Catalog(selected, MappingProxyType(offered), MappingProxyType(withheld), bound)
 
     def tool(self, route: Route) -> Tool:
         listed = route.listed

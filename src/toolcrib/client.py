@@ -269,9 +269,9 @@ class MCPClient(Toolkit):
             )
         return super()._find(name)
 
-    def _detach(self) -> Callable[[], Awaitable[object]]:
+    def _detach(self) -> Awaitable[object]:
         entered, self._entered, self._names_checked = self._entered, {}, False
-        return lambda: gather(toolkit.__aexit__() for toolkit in entered.values())
+        return gather(toolkit.__aexit__() for toolkit in entered.values())
 
 
 def _joined(failures: Sequence[ToolcribError]) -> ToolcribError:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
@@ -14,6 +14,8 @@ from .result import ToolResult
 from .tool import Arguments, Tool
 
 T = TypeVar("T")
+
+_closing: set[asyncio.Future[object]] = set()
 
 
 async def gather(jobs: Iterable[Awaitable[T]]) -> list[T]:
@@ -134,8 +136,11 @@ class Toolkit(NeedsAdapter, ABC):
                 return
             self._closed |= self._open
             self._open = False
-            finish = self._detach()
-        await finish()
+            closing = asyncio.ensure_future(self._detach())
+        # Nobody else can reach these resources now, so a cancelled caller must not stop their closing.
+        _closing.add(closing)
+        closing.add_done_callback(_closing.discard)
+        await asyncio.shield(closing)
 
     def __enter__(self) -> Self:
         return run_sync(self.__aenter__())
@@ -154,7 +159,10 @@ class Toolkit(NeedsAdapter, ABC):
         """Connect on first use, but never reopen what its owner has closed."""
         if self._closed and not self._users:
             raise ConnectError(f"{self.name} is closed. Call it inside its `with` block, or connect() again.")
-        if not self._open:
+        if not self._open and self._users:  # Someone is opening it, and it is theirs to close.
+            async with self:
+                pass
+        elif not self._open:
             await self.connect()
 
     def _find(self, name: str) -> Tool:
@@ -178,5 +186,5 @@ class Toolkit(NeedsAdapter, ABC):
         """Like `_load`, on new sessions."""
 
     @abstractmethod
-    def _detach(self) -> Callable[[], Awaitable[object]]:
+    def _detach(self) -> Awaitable[object]:
         """Let go of the open resources at once, so that the next user gets new ones. Return what closes them."""

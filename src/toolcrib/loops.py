@@ -31,7 +31,6 @@ def background() -> asyncio.AbstractEventLoop:
     with _lock:
         if (loop := _loops.get(os.getpid())) is None:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            _residents.clear()
             threading.Thread(target=loop.run_forever, name="toolcrib", daemon=True).start()
         return loop
 
@@ -74,10 +73,12 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def _wind_down() -> None:
-    for task in _residents:
+    loop = asyncio.get_running_loop()
+    own = [task for task in _residents if task.get_loop() is loop]  # A fork inherits its parent's.
+    for task in own:
         task.cancel()
-    await asyncio.gather(*_residents, return_exceptions=True)
-    await asyncio.get_running_loop().shutdown_asyncgens()
+    await asyncio.gather(*own, return_exceptions=True)
+    await loop.shutdown_asyncgens()
 
 
 @atexit.register

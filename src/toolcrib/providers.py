@@ -6,7 +6,7 @@ import inspect
 import logging
 import operator
 import os
-import time
+import sys
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,15 +19,12 @@ from .errors import AuthError
 
 logger = logging.getLogger("toolcrib")
 
-_INSTANT_SECONDS = 0.001
-
 
 class Provider:
     """A plain value, or a sync or async callable that takes nothing or the call's context.
 
-    A sync callable runs in a worker thread, where it can't hold up other users' calls. The hop costs a fifth
-    of a whole call, so a function that calls nothing (`lambda context: context.user_id`) runs in place while
-    it stays instant.
+    A sync callable runs in a worker thread, where it can't hold up other users' calls. The hop costs a fifth of a
+    whole call, so one that only reads data (`lambda context: context.user_id`) runs in place after its first call.
     """
 
     def __init__(self, label: str, source: Any) -> None:
@@ -37,7 +34,7 @@ class Provider:
         self._takes_context = self._callable and _takes_context(label, source)
         self._async = inspect.iscoroutinefunction(source)
         self._plain = self._callable and _calls_nothing(source)
-        self._in_place = False
+        self._in_place: dict[type, bool] = {}  # By the type of the context.
 
     async def get(self, context: Any, *, optional: bool = False) -> Any:
         """Return the value for one call.
@@ -49,12 +46,10 @@ class Provider:
         if self._callable:
             arguments = (context,) if self._takes_context else ()
             try:
-                if self._async:
+                if self._async or self._in_place.get(type(context)):
                     value = value(*arguments)
-                elif self._in_place:
-                    value = self._timed(arguments)
                 else:
-                    job = _workers(os.getpid()).submit(copy_context().run, self._timed, arguments)
+                    job = _workers(os.getpid()).submit(copy_context().run, self._in_thread, type(context), arguments)
                     value = await asyncio.wrap_future(job)
                 if type(value) is not str and inspect.isawaitable(value):
                     value = await value
@@ -66,15 +61,22 @@ class Provider:
             raise AuthError(f"{self.label} {problem}, so nothing was sent.{hint}")
         return value
 
-    def _timed(self, arguments: tuple[Any, ...]) -> Any:
-        # Even an attribute can block, if it is a property.
-        start = time.perf_counter()
+    def _in_thread(self, kind: type, arguments: tuple[Any, ...]) -> Any:
+        # What looks like an attribute may be a property that sometimes blocks, which only running it shows.
+        entered: list[object] = []
+        profiler = sys.getprofile()
+        if watching := self._plain and kind not in self._in_place:
+            sys.setprofile(lambda frame, event, _: entered.append(frame.f_code) if event == "call" else None)
         try:
-            return self._source(*arguments)
+            value = self._source(*arguments)
         except StopIteration as error:  # A future can't hold this one, and would never finish.
             raise RuntimeError from error
         finally:
-            self._in_place = self._plain and time.perf_counter() - start < _INSTANT_SECONDS
+            if watching:
+                sys.setprofile(profiler)
+        if watching:
+            self._in_place[kind] = set(entered) <= {getattr(self._source, "__code__", None)}
+        return value
 
 
 @cache
@@ -91,9 +93,10 @@ def _takes_context(label: str, source: Callable[..., Any]) -> bool:
     except ValueError:  # A built-in such as `ContextVar.get`.
         return False
     first = next(iter(signature.parameters.values()), None)
-    # In `lambda name=name: name` the parameter holds a value, and the context must not replace it.
-    takes = first is not None and first.kind <= first.VAR_POSITIONAL
-    takes = takes and first is not None and (first.default is first.empty or first.default is None)
+    takes = False
+    if first is not None and first.kind <= first.VAR_POSITIONAL:
+        # In `lambda name=name: name` and in `datetime.now(tz=None)`, the parameter is not for the context.
+        takes = first.default is first.empty or (first.default is None and not inspect.isbuiltin(source))
     try:
         signature.bind(*[None][:takes])
     except TypeError:

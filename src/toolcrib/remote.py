@@ -22,18 +22,19 @@ class Remote:
     """Any MCP server. A toolkit makes a new one each time it opens."""
 
     _call: ClassVar[type[Call]] = Call
+    _toolbox = False
     toolsets: Sequence[str | None] = (None,)
 
     def __init__(self, server: Server) -> None:
         self.server = server
         self.connection = self._connect()
 
-    def _connect(self, *, toolbox: bool = False) -> Connection:
+    def _connect(self) -> Connection:
         from .connection.sdk import BorrowedConnection, SdkConnection
 
         if isinstance(self.server.address, Borrowed):
-            return BorrowedConnection(self.server.address, toolbox=toolbox)
-        return SdkConnection(self.server, toolbox=toolbox)
+            return BorrowedConnection(self.server.address, toolbox=self._toolbox)
+        return SdkConnection(self.server, toolbox=self._toolbox)
 
     async def close(self) -> None:
         await self.connection.close()
@@ -94,7 +95,7 @@ class Remote:
                 if error.code == METHOD_NOT_FOUND:
                     return items
                 raise await self._listing_error(error, kind, toolset) from None
-            items += page.get(kind) or ()
+            items += page[kind] or ()
             if not (cursor := page.get("nextCursor")) or cursor in cursors:
                 return items
             cursors.add(cursor)

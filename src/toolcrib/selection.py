@@ -70,7 +70,9 @@ class Route:
         self.bindings = bindings
         self.chosen_toolset = toolset
         self.toolset = toolset or listed.toolset
-        self.bound = {k: v for k, v in bindings.bound_params.items() if k in listed.parameters}
+        # A secure value's name is not the model's to set in a tool that takes it as an ordinary parameter, either.
+        fixed = (*bindings.secure_params.items(), *bindings.bound_params.items())
+        self.bound = {k: v for k, v in fixed if k in listed.parameters}
         self.tokens = {k: v for k, v in bindings.auth_token_getters.items() if k in listed.services}
         self.secure = {k: v for k, v in bindings.secure_params.items() if k in listed.secure}
         self.hidden = {*self.bound, *listed.claimed, *listed.secure}
@@ -147,6 +149,7 @@ def check_bindings(server: str, bindings: Bindings, tools: Collection[Listed]) -
         check_names(server, "secure_params", "secure parameter", given, {n for t in tools for n in t.secure})
 
 
-def check_still_bound(server: str, bound: Iterable[str], tool: Listed) -> None:
+def check_still_bound(server: str, bound: Collection[str], tool: Listed) -> None:
     """A refresh forgives a tool that has gone, but not a bound parameter: renamed, it would be the model's to set."""
-    check_names(server, "bound_params", f"parameter in {tool.name!r}", bound, [*tool.properties, *tool.secure])
+    if bound:
+        check_names(server, "A binding", f"parameter in {tool.name!r}", bound, [*tool.properties, *tool.secure])

@@ -2,16 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .address import Address, Command, Http, Transport, parse_address
 from .catalog import Catalog, Selector
 from .connection.base import ProtocolMode, ResultFormat, Server
-from .errors import SelectionError
+from .errors import ConnectError, SelectionError
 from .identity import Bindings, Headers
 from .lifecycle import Toolkit
 from .remote import Remote
@@ -134,7 +133,7 @@ class MCPTools(Toolkit):
 
         async with self._using() as remote:
             answer = await remote.fetch("resources/read", "uri", {"uri": str(uri)}, context)
-        return ReadResourceResult.model_validate(answer)
+            return ReadResourceResult.model_validate(answer)
 
     async def list_prompts(self) -> "list[Prompt]":
         """Return the server's prompts. A Toolbox gives those of the selected toolsets."""
@@ -167,11 +166,22 @@ class MCPTools(Toolkit):
     async def _using(self) -> AsyncIterator[Remote]:
         await self._ensure_open()
         async with self:
-            yield self._opened()
+            with self._reading():
+                yield self._opened()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Listings, prompts and resources are used as they come, so one of the wrong shape shows only in use."""
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+            problem = f"{self._server.label} sent an answer that is not valid MCP ({type(error).__name__})."
+            raise ConnectError(problem) from None
 
     async def _load(self) -> None:
         turn, previous = next(self._listings), self._catalog if self._open else None
-        catalog = self._selector.select(await self._opened().discover(first=previous is None), previous)
+        with self._reading():
+            catalog = self._selector.select(await self._opened().discover(first=previous is None), previous)
         with self._lock:
             if turn > self._newest_listing:  # A slow listing must not replace one that began after it.
                 self._newest_listing, self._catalog = turn, catalog
@@ -181,9 +191,9 @@ class MCPTools(Toolkit):
         self._opened().connection.reset()
         await self._load()
 
-    def _detach(self) -> Callable[[], Awaitable[object]]:
+    def _detach(self) -> Awaitable[object]:
         remote, self._remote = self._remote, None
-        return remote.close if remote else partial(asyncio.sleep, 0)
+        return remote.close() if remote else asyncio.sleep(0)
 
     async def _invoke(self, route: Route, tool: Tool, arguments: Arguments | None, context: Any) -> ToolResult:
         if not self._open:  # `_using`, without the cost of a generator.
@@ -200,5 +210,5 @@ class MCPTools(Toolkit):
             raise SelectionError(f"{name!r} is no longer among the tools selected from {label}.")
         if tool.read_only and not listed.read_only:
             raise SelectionError(f"{name!r} on {label} is no longer read-only. Get it from `functions` again.")
-        check_still_bound(label, route.bound, listed)
+        check_still_bound(label, [*route.bound, *route.secure], listed)
         return Route(listed, route.bindings, route.chosen_toolset)

@@ -2,11 +2,13 @@ import asyncio
 import time
 
 import pytest
+from aiohttp import web
 
 from demo.stack import free_port, postgres
 from tests.support import lab as labs
+from tests.support.background import serve
 from tests.support.proxy import proxy_to
-from toolcrib import CallTimeoutError, ConnectError, OutcomeUnknownError, ToolError
+from toolcrib import CallTimeoutError, ConnectError, MCPToolbox, OutcomeUnknownError, ResponseTooLargeError, ToolError
 from toolcrib.connection import retry
 
 ONE = {"n": 1}
@@ -75,7 +77,7 @@ async def test_write_is_not_repeated_when_its_reply_is_lost(lab, proxy, http_way
     assert "Do not repeat" in caught.value.for_model
 
 
-@pytest.mark.parametrize("fault", [500, 502, 503, 504, "html"])
+@pytest.mark.parametrize("fault", [408, 502, 503, 504, "html"])
 async def test_write_behind_a_failing_proxy_is_unknown(lab, proxy, http_way, fault):
     async with lab.toolkit(http_way, proxy.url, toolsets="query", timeout_seconds=1) as toolbox:
         proxy.faults = [fault]
@@ -112,6 +114,37 @@ async def test_write_that_was_turned_away_is_retried(lab, proxy, http_way, notes
         proxy.faults = [429, 429]
         await toolbox.call("insert", {"note": "once"})
     assert notes() == ["once"]
+
+
+async def test_failed_repeat_of_a_write_that_may_have_worked_is_unknown(own_lab, notes):
+    statement = "INSERT INTO notes SELECT (1 / (1 - count(*)))::text FROM notes"
+    lab = own_lab([labs.tool("once", statement, writes=True, annotations={"idempotentHint": True})])
+    with proxy_to(lab.url) as proxy:
+        async with lab.toolkit(url=proxy.url) as toolbox:
+            proxy.faults = ["lose-reply"]
+            with pytest.raises(OutcomeUnknownError):
+                await toolbox.call("once")
+    assert notes() == ["1"]
+
+
+async def test_anothers_oversized_reply_does_not_pass_for_a_writes(lab, db):
+    async with lab.toolkit("sse", toolsets="query", max_response_bytes=100_000) as toolbox:
+        write = asyncio.create_task(toolbox.call("slow-insert", {"seconds": 30}))
+        await queries_become(db, 1)
+        with pytest.raises(ResponseTooLargeError):
+            await toolbox.call("rows", {"n": 20_000})
+        with pytest.raises(OutcomeUnknownError):
+            await write
+    await queries_become(db, 0)
+
+
+@pytest.mark.parametrize("result", [{}, {"tools": [{}]}, {"tools": [1]}, {"tools": [{"name": "a", "inputSchema": 1}]}])
+async def test_malformed_listing_is_a_connect_error(result):
+    async def answer(request):
+        return web.json_response({"jsonrpc": "2.0", "id": 1, "result": result})
+
+    with serve(answer) as url, pytest.raises(ConnectError, match="not valid MCP"):
+        await MCPToolbox(url).connect()
 
 
 async def test_retries_are_bounded_and_keep_the_doubt(lab, proxy):

@@ -57,9 +57,13 @@ async def test_server_behind_a_wrapper_leaves_no_orphan(tmp_path):
 
 
 async def test_server_that_exits_is_quoted_without_its_secrets():
-    program = "import os, sys; print('noise\\n' * 99, file=sys.stderr); sys.exit('bad key ' + os.environ['KEY'])"
-    with pytest.raises(ConnectError, match=r"(?s)stopped before it answered.*bad key \*\*\*$"):
-        await MCPTools([sys.executable, "-c", program], env={"KEY": "s3cr3t-marker"}).connect()
+    program = "import os, sys; sys.exit('noise\\n' * 99 + ' '.join([*sys.argv[1:], os.environ['KEY']]))"
+    command = [sys.executable, "-c", program, "postgres://ada:s3cr3t-one@db", "--api-key", "s3cr3t-two", "my-file.txt"]
+    with pytest.raises(ConnectError, match="stopped before it answered") as caught:
+        await MCPTools(command, env={"KEY": "s3cr3t-three"}).connect()
+    assert str(caught.value).endswith("postgres://ada:***@db --api-key *** my-file.txt ***")
+    with pytest.raises(ValueError, match="Pass that in env="):
+        MCPTools("KEY=s3cr3t server")
 
 
 async def test_missing_command_is_named():

@@ -41,6 +41,7 @@ async def test_null_for_an_optional_parameter_is_left_out(lab, proxy, http_way):
         ({"ratio": float("nan")}, "NaN or infinite"),
         ({"ratio": Decimal("0.12345678901234567890123")}, "more digits"),
         ({"map": {"text": "\ud800"}}, "not valid Unicode"),
+        ({"map": {"name": b"ada"}}, "is bytes"),
         ({"map": object()}, "no JSON form"),
         ('{"size": 1}', "must be a mapping"),
     ],

@@ -107,6 +107,14 @@ async def test_model_cannot_set_a_hidden_parameter(lab, proxy, tool, name):
     assert proxy.calls == []
 
 
+async def test_secure_name_is_bound_where_it_is_an_ordinary_parameter(own_lab):
+    lab = own_lab([labs.ECHO, labs.tool("safe", "SELECT $1::text", labs.param("guest", secure=True))])
+    async with lab.toolkit(secure_params={"guest": "ada"}) as toolbox:
+        assert (await toolbox.call("echo")).rows[0]["guest"] == "ada"
+        with pytest.raises(ArgumentError):
+            await toolbox.call("echo", {"guest": "mallory"})
+
+
 def broken(context):
     if context:
         raise RuntimeError(MARKER)

@@ -15,11 +15,11 @@ READ = ["rows", "echo"]
 MEMBERS = {entry["name"]: entry["tools"] for entry in labs.PLAIN if entry["kind"] == "toolset"}
 
 
-def reload(lab, entries):
+def reload(lab, entries, marker="reloaded"):
     """Rewrite the configuration, and wait until the server has it."""
-    labs.write_config(lab.config, [*entries, labs.toolset("reloaded", "rows")])
+    labs.write_config(lab.config, [*entries, labs.toolset(marker, "rows")])
     with MCPToolbox(lab.url) as probe:
-        wait_until(lambda: "reloaded" in run_sync(probe.list_toolsets()))
+        wait_until(lambda: marker in run_sync(probe.list_toolsets()))
 
 
 async def test_only_the_toolset_is_offered_and_runs(lab, way, notes):
@@ -100,13 +100,19 @@ async def test_old_tool_does_not_run_once_it_writes(own_lab, notes):
     assert notes() == []
 
 
-async def test_renamed_bound_parameter_is_not_handed_to_the_model(own_lab):
-    lab = own_lab([labs.ROWS, labs.ECHO])
-    async with lab.toolkit(bound_params={"guest": "ada"}) as toolbox:
+@pytest.mark.parametrize("option", ["bound_params", "secure_params"])
+@pytest.mark.parametrize("gone_between", [False, True])
+async def test_renamed_bound_parameter_is_not_handed_to_the_model(own_lab, option, gone_between):
+    guest = labs.param("guest", secure=option == "secure_params")
+    lab = own_lab([labs.ROWS, labs.tool("echo", "SELECT $1::text", guest)])
+    async with lab.toolkit(**{option: {"guest": "ada"}}) as toolbox:
+        if gone_between:
+            reload(lab, [labs.ROWS], "emptied")
+            await toolbox.refresh_tools()
         reload(lab, [labs.ROWS, labs.tool("echo", "SELECT $1::text", labs.param("guest_id"))])
         with pytest.raises(SelectionError, match="Did you mean 'guest_id'"):
             await toolbox.refresh_tools()
-        assert "guest_id" not in toolbox.functions["echo"].parameters["properties"]
+        assert not any("guest_id" in tool.parameters["properties"] for tool in toolbox.functions.values())
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/mcp", "/mcp/", "?key=1", "/mcp/?key=1#top", " \n"])
@@ -251,3 +257,15 @@ async def test_server_that_predates_the_current_protocol_is_understood(lab, prox
         with pytest.raises(SelectionError, match=r"needs Toolbox 1\.11"):
             await toolbox.list_toolsets()
     assert len(proxy.calls) == 1
+
+
+async def test_older_protocol_is_used_only_while_it_is_needed(lab, proxy):
+    async with MCPToolbox(proxy.url, "secure", secure_params={"pin": 7}) as toolbox:
+        with pytest.raises(SelectionError):
+            await toolbox.get_prompt("invalid protocol version ")
+        assert (await toolbox.call("pin")).rows == [{"pin": 7}]
+        proxy.legacy_only = True
+        await toolbox.call("rows", {"n": 1})
+        proxy.legacy_only = False
+        await toolbox.refresh_tools()
+        assert (await toolbox.call("pin")).rows == [{"pin": 7}]

@@ -49,8 +49,9 @@ class Server:
         for option in ("timeout_seconds", "connect_timeout_seconds", "max_connections", "max_response_bytes"):
             if not (isinstance(value := getattr(self, option), int | float) and value > 0):
                 raise ValueError(f"{option} must be a number above 0.")
-        if self.max_result_chars is not None and self.max_result_chars < SHORTEST_LIMIT:
-            raise ValueError(f"max_result_chars must be at least {SHORTEST_LIMIT}, or None.")
+        limit = self.max_result_chars
+        if limit is not None and not (isinstance(limit, int) and limit >= SHORTEST_LIMIT):
+            raise ValueError(f"max_result_chars must be an integer of at least {SHORTEST_LIMIT}, or None.")
 
 
 class Block(msgspec.Struct, gc=False):
@@ -168,10 +169,10 @@ def status_fault(status: int, headers: Mapping[str, str]) -> Fault | None:
     if status in (401, 403):
         wants_bearer = "resource_metadata" in headers.get("www-authenticate", "")
         return Denied(f"HTTP {status}{BEARER_WANTED if wants_bearer else ''}")
-    if status not in (408, 429) and status < 500:
+    if status not in (303, 408, 429, 499) and status < 500:
         return None
-    # A proxy sends 502, 503 or 504 whether or not the server behind it got the request.
-    fault = (NoAnswer if status >= 500 else NotRun)(f"answered HTTP {status}")
+    # A proxy can send any of the others whether or not the server behind it got the request.
+    fault = (NotRun if status == 429 else NoAnswer)(f"answered HTTP {status}")
     wait = headers.get("retry-after", "")
     with suppress(ValueError):
         fault.retry_after = int(wait) if wait.isdecimal() else parsedate_to_datetime(wait).timestamp() - time()

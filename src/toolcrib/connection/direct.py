@@ -1,6 +1,7 @@
 """Toolbox over HTTP. It needs no handshake or session and always answers plain JSON, so a call is one POST."""
 
 import asyncio
+import re
 from typing import Any, Generic, TypeVar
 
 import aiohttp
@@ -33,6 +34,7 @@ _META = {
     "io.modelcontextprotocol/clientInfo": {"name": "toolcrib", "version": __version__},
     "io.modelcontextprotocol/clientCapabilities": {"extensions": {TOOLBOX_EXTENSION: {}}},
 }
+_OUTDATED = re.compile(rb'"(error|message)": ?"(invalid|unsupported) protocol version')
 _encode = msgspec.json.Encoder().encode
 _ENCODED_META = msgspec.Raw(_encode(_META))
 
@@ -77,7 +79,7 @@ class DirectConnection:
         self._address = address
         self._pool = pool
         self._proxy = address.proxy
-        self._legacy = server.protocol_mode == "legacy"
+        self._outdated = False
         self._endpoints: dict[str | None, URL] = {}
 
     async def send(self, request: Request) -> Any:
@@ -86,11 +88,14 @@ class DirectConnection:
             # one of those would have to be reported as unknown.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
-        legacy = self._legacy
+        # Each listing tries the current protocol again, since one old replica may have been the cause.
+        legacy = self._server.protocol_mode == "legacy" or (self._outdated and request.method != "tools/list")
         status, body = await self._post(request, legacy)
-        if status == 400 and not legacy and b"protocol version" in body:
-            self._legacy, request.sent = True, False
-            status, body = await self._post(request, legacy=True)
+        if not legacy:
+            self._outdated = outdated = status == 400 and _OUTDATED.search(body) is not None
+            if outdated:
+                request.sent = False
+                status, body = await self._post(request, legacy=True)
         try:
             envelope = (_decode_reply if request.method == "tools/call" else _decode_other)(body)
         except ValueError:
@@ -140,7 +145,7 @@ class DirectConnection:
         return body
 
     def reset(self) -> None:
-        self._legacy = self._server.protocol_mode == "legacy"
+        """There is no session to renew."""
 
     async def close(self) -> None:
         """The pool is its owner's to close."""

@@ -37,6 +37,7 @@ class Pool:
         """Return the running loop's lane."""
         loop = asyncio.get_running_loop()
         if (lane := self._lanes.get(loop)) is None:
+            _drop_dead(self._lanes)
             session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=self._size),
                 cookie_jar=aiohttp.DummyCookieJar(),  # A cookie set in one user's call would reach the next user's.
@@ -71,7 +72,16 @@ async def _finish(session: aiohttp.ClientSession) -> None:
         await keeper.aclose()
 
 
+def _drop_dead(lanes: _Lanes) -> None:
+    """A loop that is closed by hand leaves its generators. With no loop, closing a session waits for nothing."""
+    for loop, (session, _) in list(lanes.items()):
+        if loop.is_closed():
+            with suppress(StopIteration):
+                _finish(session).send(None)
+
+
 def _close_soon(lanes: _Lanes) -> None:
+    _drop_dead(lanes)
     for loop, (session, _) in list(lanes.items()):
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(lambda open_session: asyncio.create_task(_finish(open_session)), session)

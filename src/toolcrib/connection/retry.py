@@ -12,6 +12,7 @@ from ..errors import (
     OutcomeUnknownError,
     ResponseTooLargeError,
     ToolcribError,
+    ToolError,
 )
 from .base import Connection, Denied, Fault, NoAnswer, NotRun, Rejected, Request, TooLarge
 
@@ -43,6 +44,10 @@ async def deliver(connection: Connection, request: Request, seconds: float, atte
                     return request.accept(await connection.send(request))
                 except Fault as caught:
                     fault, request.sent = caught, False
+                except ToolError:
+                    if not (request.writes and may_have_run):
+                        raise
+                    break  # The repeat may have failed just because the first attempt worked.
                 may_have_run |= isinstance(fault, NoAnswer)
                 safe = isinstance(fault, NotRun) or (isinstance(fault, NoAnswer) and request.repeatable)
                 pause = max(fault.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))

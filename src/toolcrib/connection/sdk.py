@@ -2,6 +2,7 @@
 the caller's loop and serve every thread."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Sized
 from typing import Any, ClassVar
 
@@ -16,8 +17,6 @@ from ..loops import background, run_on
 from .base import NoAnswer, Reply, Request, Server, TooLarge, Unusable
 from .http import Attempt, SessionLost, current_attempt
 from .session import Session
-
-MAX_IDLE_SESSIONS = 32
 
 _UNPARSED: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -36,11 +35,19 @@ class SdkConnection:
     def __init__(self, server: Server, *, toolbox: bool) -> None:
         self._server = server
         self._toolbox = toolbox
-        self._slots = asyncio.Semaphore(server.max_connections)
-        self._sessions: dict[object, Session] = {}  # The least recently used comes first.
-        self._running: set[Session] = set()
+        self._start()
         # A server that keeps sessions may keep a user's state in one, so each set of headers gets its own.
         self._per_user = isinstance(server.address, Http) and not toolbox
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._slots = asyncio.Semaphore(self._server.max_connections)
+        self._sessions: dict[object, Session] = {}  # The least recently used comes first.
+        self._running: set[Session] = set()
+
+    def _leave_parents_sessions(self) -> None:
+        if self._process != os.getpid():  # After a fork.
+            self._start()
 
     async def send(self, request: Request) -> Any:
         try:
@@ -52,6 +59,7 @@ class SdkConnection:
             raise
 
     async def _send(self, request: Request) -> Any:
+        self._leave_parents_sessions()
         async with self._slots:
             session = self._session_for(request)
             with session.use():
@@ -69,7 +77,7 @@ class SdkConnection:
             self._running.add(session)
             session.task.add_done_callback(lambda _, ended=session: self._running.discard(ended))  # type: ignore[misc]
         self._sessions[key] = session
-        if self._per_user and len(self._sessions) > MAX_IDLE_SESSIONS:
+        if self._per_user and len(self._sessions) > self._server.max_connections:
             self._sessions.pop(next(iter(self._sessions))).retire()
         return session
 
@@ -80,6 +88,7 @@ class SdkConnection:
         await run_on(background(), self._close())
 
     def _retire(self) -> None:
+        self._leave_parents_sessions()
         self._sessions.clear()
         for session in self._running:
             session.retire()
@@ -125,7 +134,7 @@ async def ask(client: Any, request: Request, *, toolbox: bool, session: Session 
     except SessionNotFoundError:
         attempt.fail(SessionLost())
     except ConnectionClosedError:
-        attempt.fail(await session.why_closed() if session else NoAnswer("closed the connection"))
+        attempt.fail(await session.why_closed(writing=request.writes) if session else NoAnswer("closed the connection"))
     except Exception as error:
         attempt.fail(attempt.diagnose(error))
     finally:

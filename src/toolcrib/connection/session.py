@@ -81,12 +81,15 @@ class Session:
             raise Unusable(f"refused the MCP handshake ({fault})")
         raise NotRun(*fault.args) if isinstance(fault, NoAnswer) else fault
 
-    async def why_closed(self) -> Fault:
+    async def why_closed(self, *, writing: bool) -> Fault:
         if isinstance(self._server.address, Stdio):
             return NoAnswer(f"stopped{await self._stderr.last_words()}")
-        if self.retired:
+        # An oversized event ends an SSE stream for all who share it, and may have been anyone's reply.
+        if self.retired and self._users == 1 and not writing:
             await asyncio.wait([self.task], timeout=0.1)
-        return self._end if isinstance(self._end, TooLarge) else NoAnswer("dropped the connection")
+            if isinstance(self._end, TooLarge):
+                return self._end
+        return NoAnswer("dropped the connection")
 
     async def _own(self, headers: Mapping[str, str] | None) -> None:
         handshake = self._handshake

@@ -12,7 +12,7 @@ from ..connection.base import BEARER_WANTED, METHOD_NOT_FOUND, Connection, Rejec
 from ..connection.direct import DirectConnection
 from ..connection.pool import Pool
 from ..connection.retry import deliver
-from ..errors import AuthError, SelectionError, ToolcribError, suggest
+from ..errors import AuthError, ConnectError, SelectionError, ToolcribError, suggest
 from ..identity import Headers
 from ..lifecycle import gather
 from ..remote import Item, Remote
@@ -23,6 +23,7 @@ from .resolver import core_client, resolve
 
 class ToolboxRemote(Remote):
     _call = ToolboxCall
+    _toolbox = True
 
     def __init__(self, server: Server, toolsets: Sequence[str | None], tool_name: str | None) -> None:
         self.toolsets = toolsets
@@ -33,10 +34,10 @@ class ToolboxRemote(Remote):
         self._core_clients: dict[object, ToolboxClient] = {}
         super().__init__(server)
 
-    def _connect(self, *, toolbox: bool = True) -> Connection:
+    def _connect(self) -> Connection:
         if self._http and not self._http.sse and self.server.auth is None:
             return DirectConnection(self.server, self._http, self._pool)
-        return super()._connect(toolbox=True)
+        return super()._connect()
 
     def _side_door(self, address: Http) -> Connection:
         """Whatever the calls use, the same port takes plain POSTs in the current protocol."""
@@ -104,6 +105,8 @@ class ToolboxRemote(Remote):
                 await deliver(self._side_door(address), ping, server.connect_timeout_seconds)
             except (AuthError, Rejected) as error:
                 wanted = BEARER_WANTED in str(error)
+            except ConnectError:  # Such as a proxy's redirect to its login page. The next listing asks again.
+                return False
             self._wants_bearer = wanted
         return bool(self._wants_bearer)
 
