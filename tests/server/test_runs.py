@@ -77,6 +77,14 @@ async def test_failed_agent_is_an_error_alone_or_as_a_step(caplog):
     assert "The agent 'desk' failed: s3cret" in caplog.text
 
 
+async def test_team_with_a_failed_member_is_an_error_alone_or_as_a_step(chat):
+    team = Team(members=[Agent(id="clerk", model=chat)], model=chat, db=InMemoryDb())
+    task = script(("delegate_task_to_member", {"member_id": "clerk", "task": "PLAN [unreadable"}), "All done.")
+    async with served(agents={"staff": team}, workflows={"flow": Workflow(steps=[Step("ask", team=team)])}) as client:
+        for name in ("staff", "flow"):
+            assert "may have done part of its work" in await complaint(client, name, {"input": task})
+
+
 async def test_paused_agent_is_an_error(chat):
     ran = []
 

@@ -31,7 +31,7 @@ def as_function(kind: str, name: str, runner: Any, description: str | None) -> F
 
 
 def _setbacks(output: Any) -> Iterator[tuple[str, Any]]:
-    """Yield how a run or its steps fell short. Agno returns these, with the exception's text as the answer."""
+    """Yield how a run or its parts fell short. Agno returns these, with the exception's text as the answer."""
     if isinstance(output, list):
         for part in output:
             yield from _setbacks(part)
@@ -42,6 +42,9 @@ def _setbacks(output: Any) -> Iterator[tuple[str, Any]]:
     elif status != "COMPLETED" or getattr(output, "success", True) is False:
         detail = getattr(output, "error", None) or getattr(output, "content", None)
         yield "was cancelled" if status == "CANCELLED" else "failed", detail
-    # A workflow goes on past a step that failed, and then calls itself completed.
+    # A workflow goes on past a step that failed, as a team does past a member, and then calls itself completed.
     for parts in ("step_results", "steps"):
         yield from _setbacks(getattr(output, parts, None) or [])
+    # Only the members of a step's runs, since these include attempts that a retry made good.
+    for run in (output, *(getattr(output, "step_executor_runs", None) or ())):
+        yield from _setbacks(getattr(run, "member_responses", None) or [])
