@@ -119,6 +119,18 @@ async def test_failed_sub_agent_is_no_answer(provider, lab, agent, llm, stream):
     assert "sub-agent for lab failed" in json.loads(output.content)["error"]
 
 
+@pytest.mark.parametrize("stream", [True, False])
+async def test_caller_is_told_that_a_failed_query_may_have_written(provider, lab, agent, stream):
+    for toolset, writes in [("query", True), ("read", False)]:
+        source = provider(toolkit=toolcrib.MCPToolbox(lab.url, toolset), stream_sub_agent_events=stream)
+        output = await agent(*source.get_tools()).arun(query("PLAN [unreadable"))
+        assert ("may have made changes" in output.content) == writes
+    source = provider(toolkit=toolcrib.MCPToolbox(lab.url, "query"), stream_sub_agent_events=stream, query_timeout=0.2)
+    await source.asetup()
+    output = await agent(*source.get_tools()).arun(query(script(("sleep", {"seconds": 30}))))
+    assert "may have made changes" in json.loads(output.content)["error"]
+
+
 async def test_closing_leaves_the_owners_connection(provider, lab):
     async with toolcrib.MCPToolbox(lab.url, "read") as toolbox:
         source = provider(toolkit=toolbox)

@@ -1,5 +1,8 @@
 """Arguments, results and Agno's options for a tool."""
 
+import asyncio
+import copy
+import itertools
 import json
 import subprocess
 import sys
@@ -8,6 +11,7 @@ from contextvars import ContextVar
 
 import pytest
 from agno.db.in_memory import InMemoryDb
+from agno.team import Team
 from pydantic import BaseModel
 
 from tests.support.lab import ODD_NAMES
@@ -86,6 +90,35 @@ async def test_write_waits_for_approval(lab, runner, notes, option, approved):
     request.confirm() if approved else request.reject()
     await subject.acontinue_run(run_id=paused.run_id, session_id=paused.session_id, requirements=paused.requirements)
     assert notes() == ["None"] * approved
+
+
+@pytest.mark.parametrize("holder", ["agent", "team", "member"])
+async def test_overlapping_continues_make_an_approved_write_once(lab, agent, llm, model, notes, holder):
+    tools, prompt = MCPToolbox(lab.url, ["write"], require_confirmation=True), INSERT
+    if holder == "agent":
+        subject = agent(tools, db=InMemoryDb())
+    elif holder == "team":
+        subject = Team(members=[], tools=[tools], model=llm, db=InMemoryDb())
+    else:
+        subject = Team(members=[agent(tools, id="clerk")], model=llm, db=InMemoryDb())
+        prompt = script(("delegate_task_to_member", {"member_id": "clerk", "task": INSERT}))
+    paused = await subject.arun(prompt)
+    paused.active_requirements[0].confirm()
+    ids = {"run_id": paused.run_id, "session_id": paused.session_id}
+    continues = [subject.acontinue_run(**ids, requirements=copy.deepcopy(paused.requirements)) for _ in range(2)]
+    await asyncio.gather(*continues)
+    assert "already used this approval" in json.dumps(model.requests)
+    assert (notes(), tools.initialized) == (["None"], False)
+
+
+async def test_each_approval_counts_when_a_model_reuses_call_ids(lab, agent, model, notes):
+    model._ids = itertools.repeat(0)
+    subject = agent(MCPToolbox(lab.url, ["write"], require_confirmation=True))
+    output = subject.run(script(*[("insert", {"note": "x"})] * 2))
+    for _ in range(2):
+        output.active_requirements[0].confirm()
+        output = subject.continue_run(output)
+    assert notes() == ["x", "x"]
 
 
 async def test_approvers_edit_is_kept(lab, agent, notes):

@@ -1,6 +1,7 @@
 """A toolkit under every kind of run."""
 
 import asyncio
+import gc
 import inspect
 import json
 
@@ -112,7 +113,7 @@ async def test_overlapping_runs_keep_their_own_users(lab, agent, threads):
     start = (lambda *a, **k: asyncio.to_thread(shared.run, *a, **k)) if threads else shared.arun
     outputs = await asyncio.gather(*(start(ECHO, user_id=user, session_id=user) for user in users))
     assert list(map(guest, outputs)) == users
-    await tools.close()
+    assert not tools.initialized
 
 
 async def test_session_outlives_another_agents_run(sample_http, agent):
@@ -120,6 +121,60 @@ async def test_session_outlives_another_agents_run(sample_http, agent):
     _, long = await asyncio.gather(agent(tools).arun("Hello"), agent(tools).arun(script(*[("count", {})] * 4)))
     assert long.content.splitlines()[-1] == '{"count":4}'
     assert not tools.initialized
+
+
+async def test_session_outlives_a_shorter_run_of_the_same_agent(sample_http, runner):
+    tools = MCPTools(url=sample_http, include_tools=["count"])
+    shared = runner(tools)
+    _, long = await asyncio.gather(shared.arun("Hello"), shared.arun(script(*[("count", {})] * 4)))
+    assert long.content.splitlines()[-1] == '{"count":4}'
+    assert not tools.initialized
+
+
+async def test_cancelled_run_lets_go(lab, runner):
+    async with MCPToolbox(lab.url, ["read"]) as tools:
+        for ticks in range(1, 8):
+            task = asyncio.create_task(runner(tools).arun("Hello"))
+            for _ in range(ticks):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+    assert not tools.initialized
+
+
+async def test_sync_continue_that_is_never_read_lets_go(lab, agent):
+    tools = MCPToolbox(lab.url, ["read"], require_confirmation=True)
+    paused = agent(tools).run(ECHO)
+    paused.active_requirements[0].confirm()
+    agent(tools).continue_run(paused, stream=True)
+    del paused
+    gc.collect()
+    async with asyncio.timeout(10):
+        while tools.initialized:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+async def test_overlapping_sync_runs_and_factories_refresh_too(proxy, runner):
+    async with MCPToolbox(proxy.url, ["read"], refresh_connection=True) as tools:
+        shared = runner(tools)
+        proxy.seen.clear()
+        first = shared.run("Hello", stream=True)
+        next(first)
+        shared.run("Hello")
+        list(first)
+        runner(tools=lambda: [tools]).run("Hello")
+    assert [seen.message["method"] for seen in proxy.seen] == ["tools/list"] * 3
+
+
+async def test_async_run_lists_a_factorys_toolkit_on_its_own_loop(lab, runner):
+    loops = set()
+
+    async def headers():
+        loops.add(asyncio.get_running_loop())
+        return {}
+
+    await runner(tools=lambda: [MCPToolbox(lab.url, ["read"], header_provider=headers)]).arun("Hello")
+    assert loops == {asyncio.get_running_loop()}
 
 
 async def test_team_member_calls_as_the_teams_user(lab, agent, llm, run):

@@ -1,9 +1,7 @@
 """Any toolkit as an Agno toolkit, with its lifecycle left to Agno or to the program."""
 
-import asyncio
 import threading
 from collections.abc import Iterable, Mapping
-from contextvars import ContextVar
 from typing import Any, Self, TypedDict, Unpack
 from uuid import uuid4
 
@@ -17,7 +15,7 @@ from ..lifecycle import Toolkit
 from ..loops import run_sync
 from ..selection import Names, check_names, names
 from ..tool import Tool
-from .caller import by_async_run, by_run, to_connect
+from .caller import by_run
 from .function import as_function
 
 _LISTS = (
@@ -60,14 +58,13 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
         AgnoBase.__init__(self, name=toolkit.name, **given)
         self._built: tuple[Mapping[str, Tool] | None, dict[str, Function]] = None, {}
         self.timeout_seconds = 60
+        self.refresh_connection = False  # `runs` sees to that, so Agno need not.
+        self._made_from: object = toolkit, given
         self._personal = True
         self._cache_scope = uuid4().hex
         self._lists_checked = False
         self._lock = threading.Lock()
         self._by_hand = False
-        self._runs = 0
-        self._holding = False
-        self._failure: ContextVar[Exception | None] = ContextVar("failure", default=None)
 
     # Tools
 
@@ -86,11 +83,8 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
         self._built = self.toolkit.functions, functions
 
     def get_functions(self) -> dict[str, Function]:
-        """Return the tools for a run. This is the one place where an error fails the run."""
-        if failure := self._failure.get():
-            self._failure.set(None)
-            raise failure
-        if not self.toolkit.functions:  # Agno connects nothing that comes from a tool factory.
+        """Return the tools for a run or a registry. An empty selection is an error."""
+        if not self.toolkit.functions:  # A registry connects nothing.
             with self.toolkit:
                 pass
         if not (functions := self.functions):
@@ -137,55 +131,37 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
 
         return list(map(convert, tools))
 
-    # An async run reads `initialized`, calls `connect`, reads `refresh_connection`, calls `is_alive` and
-    # `build_tools`, and ends with `close`. A sync run reads `requires_connect`, and calls `connect` and
-    # `close` without awaiting them.
+    # Lifecycle
 
     @property
     def initialized(self) -> bool:
-        """Whether it is open. A run is told what makes it take a hold of its own, and never skip the toolkit."""
-        if by_run():
-            return self._by_hand or not to_connect()
-        return self.toolkit.initialized
+        """Whether it is open. A run has its own hold, and is told so, lest it connect, close or skip the toolkit."""
+        return by_run() or self.toolkit.initialized
 
-    @property
-    def requires_connect(self) -> bool:
-        return by_run() and not by_async_run()
+    async def connect(self, force: bool = False) -> None:  # type: ignore[override]
+        """Stay open until `close()`. It raises what `Toolkit.connect` does."""
+        renewing = force and self.toolkit.initialized
+        async with self:
+            if renewing:
+                await self.toolkit.connect(force=True)
+            with self._lock:
+                held, self._by_hand = self._by_hand, True
+            if not held:
+                await self.toolkit.__aenter__()
 
-    @property
-    def refresh_connection(self) -> bool:  # type: ignore[override]
-        """Always true, so that every run calls `build_tools`. The toolkit knows whether to list its tools again."""
-        return True
-
-    def connect(self, force: bool = False) -> Any:
-        """Await this to stay open until `close()`. It raises what `Toolkit.connect` does."""
-        if not by_run():
-            return self._connect(force)
+    async def close(self) -> None:  # type: ignore[override]
+        """Undo `connect()`. Runs and calls that are under way finish first."""
         with self._lock:
-            self._runs += 1
-        if by_async_run():
-            return asyncio.sleep(0)  # `build_tools` comes next and does the work, also for runs that skip this.
-        return self._note(run_sync(self._prepare_run()))
-
-    def close(self) -> Any:
-        """Await this to undo `connect()`. Calls that are under way finish first."""
-        run = by_run()
-        with self._lock:
-            # Agno can close twice for one run, or not at all.
-            self._runs = max(self._runs - 1, 0) if run else 0
-            self._by_hand &= run
-        return run_sync(self._release()) if run and not by_async_run() else self._release()
+            held, self._by_hand = self._by_hand, False
+        if held:
+            await self.toolkit.__aexit__()
 
     async def is_alive(self) -> bool:
-        """Whether it is open and its server answers just now. A run needs no probe, as calls reconnect."""
-        return by_run() or await self.toolkit.is_alive()
+        """Whether it is open and its server answers just now."""
+        return await self.toolkit.is_alive()
 
     async def build_tools(self) -> None:
-        """Load the tools again."""
-        if by_run():
-            self._note(await self._prepare_run())
-        else:
-            await self.refresh_tools()
+        await self.refresh_tools()
 
     async def refresh_tools(self) -> None:
         """Load the tools again. If that fails, it raises and `functions` stays as it was."""
@@ -193,44 +169,7 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
             await self.toolkit.refresh_tools()
 
     async def initialize(self) -> None:
-        await self._connect()
-
-    async def _connect(self, force: bool = False) -> None:
-        renewing = force and self.toolkit.initialized
-        async with self:
-            if renewing:
-                await self.toolkit.connect(force=True)
-            self._by_hand = True
-            await self._hold()
-
-    async def _prepare_run(self) -> Exception | None:
-        try:
-            async with self:
-                await self._hold()
-                await self.toolkit.before_run()
-        except Exception as error:
-            return error
-        return None
-
-    def _note(self, failure: Exception | None) -> None:
-        """Keep a failure for this run's `get_functions`, and from other runs'."""
-        if failure or self._failure.get():
-            self._failure.set(failure)
-
-    async def _hold(self) -> None:
-        """Keep the open toolkit so, if the program or a run wants that. They share one hold on it."""
-        with self._lock:
-            taking = not self._holding and (self._by_hand or self._runs > 0)
-            self._holding |= taking
-        if taking:
-            await self.toolkit.__aenter__()
-
-    async def _release(self) -> None:
-        with self._lock:
-            releasing = self._holding and not (self._by_hand or self._runs)
-            self._holding &= not releasing
-        if releasing:
-            await self.toolkit.__aexit__()
+        await self.connect()
 
     async def __aenter__(self) -> Self:
         await self.toolkit.__aenter__()

@@ -1,5 +1,6 @@
 """`MCPContextProvider`: a server behind a sub-agent, offered as one `query_mcp_<name>` tool."""
 
+import json
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -7,7 +8,7 @@ import agno.context.mcp
 from agno.agent import Agent
 from agno.context.provider import Answer, Status
 from agno.run import RunContext, RunStatus
-from agno.run.agent import RunErrorEvent
+from agno.run.agent import RunCancelledEvent, RunErrorEvent
 from agno.tools.function import Function
 
 from ..address import Transport
@@ -125,7 +126,7 @@ class MCPContextProvider(agno.context.mcp.MCPContextProvider):
 
     async def _arun_sub_agent(self, agent: Agent, message: str, run_context: RunContext | None) -> Answer:
         output = await agent.arun(message, stream=False, **self._run_kwargs_for_sub_agent(run_context))
-        if output.status == RunStatus.error:
+        if output.status != RunStatus.completed:
             raise self._failed(output.content)
         return Answer(text=output.get_content_as_string() or None)
 
@@ -134,15 +135,28 @@ class MCPContextProvider(agno.context.mcp.MCPContextProvider):
     ) -> AsyncIterator[Any]:
         failure = None
         async for event in super()._arun_sub_agent_stream(agent, message, run_context):
-            if isinstance(event, RunErrorEvent):
-                failure = self._failed(event.content)
+            if isinstance(event, RunErrorEvent | RunCancelledEvent):
+                failure = self._failed(event.content or "It was cancelled.")
             else:
                 yield event
         if failure:
             raise failure
 
+    async def _bounded_stream(self, stream: Any, timeout: float) -> AsyncIterator[Any]:  # noqa: ASYNC109
+        timed_out = f"{self.name} timed out after {timeout}s"
+        async for chunk in super()._bounded_stream(stream, timeout):
+            yield (
+                json.dumps({"error": self._caution(timed_out)}) if chunk == json.dumps({"error": timed_out}) else chunk
+            )
+
     def _failed(self, cause: Any) -> ToolcribError:
-        return ToolcribError(f"The sub-agent for {self.server_name} failed: {cause}")
+        return ToolcribError(self._caution(f"The sub-agent for {self.server_name} failed: {cause}"))
+
+    def _caution(self, error: str) -> str:
+        """The caller never sees the sub-agent's calls, and would take a failure to mean that nothing happened."""
+        if any(getattr(f, "writes", True) and not _pauses(f) for f in self._toolkit.functions.values()):
+            return f"{error.rstrip('.')}. It may have made changes. Check the current state before you repeat any."
+        return error
 
 
 def _pauses(function: Function) -> bool:

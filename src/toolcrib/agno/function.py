@@ -11,7 +11,7 @@ from agno.exceptions import AgentRunException
 from agno.media import Audio, File, Image
 from agno.tools.function import Function
 from agno.tools.function import ToolResult as AgnoResult
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from ..adapting import tell_model
 from ..errors import ToolcribError
@@ -37,7 +37,7 @@ class Runner:
     ) -> AgnoResult:
         token = callers.set((_agno_agent, _agno_team))
         try:
-            # The first of an agent's overlapping runs to end closes the toolkit for them all.
+            # Nothing else holds the toolkit of a function that was loaded or restored.
             async with self._toolkit:
                 return _for_agno(await self._tool.call(arguments, context=_agno_run_context))
         except ToolcribError as error:
@@ -58,13 +58,17 @@ class ToolFunction(Function):
     Attributes:
         cache_scope: Keeps its cache entries from a namesake with another server or other bindings.
         personal: Whether a provider may decide who a call runs as.
+        writes: Whether a call may change something.
     """
 
     cache_scope: str = Field(default="", repr=False)
     personal: bool = Field(default=True, repr=False)
+    writes: bool = Field(default=True, repr=False)
+    _copy: object = PrivateAttr(default=None)  # Tells one run's copy from another's, without keeping the run alive.
 
     def process_entrypoint(self, strict: bool = False) -> None:
         # Each run does this to a copy of its own.
+        self._copy = object()
         if isinstance(runner := getattr(self.entrypoint, "__self__", None), Runner):
             self.entrypoint = runner.call if by_async_run() else runner.call_sync
         super().process_entrypoint(strict)
@@ -87,6 +91,7 @@ def as_function(toolkit: Toolkit, tool: Tool, **settings: Any) -> Function:
         skip_entrypoint_processing=True,
         # Otherwise an `output_schema` makes every optional parameter required, and closes every map.
         strict=False,
+        writes=not tool.read_only,
         **settings,
     )
 

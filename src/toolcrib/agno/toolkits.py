@@ -33,7 +33,7 @@ class MCPTools(AgnoToolkit):
         for_agno: Any = {name: options.pop(name) for name in AgnoOptions.__annotations__ if name in options}
         if hasattr(options.get("server_params"), "url"):
             options.pop("url", None)  # Agno takes both, and uses this one's.
-        personal = _has_providers(options)
+        given = {name: value for name, value in options.items() if value is not None}
         if callable(provider := options.get("header_provider")):
             options["header_provider"] = _header_provider(provider)
         if (excluded := options.get("exclude_tools")) is not None:
@@ -41,7 +41,10 @@ class MCPTools(AgnoToolkit):
         super().__init__(self._neutral(command=command, **options), **for_agno)
         self.exclude_tools = excluded
         self.timeout_seconds = options.get("timeout_seconds", self.timeout_seconds)
-        self._personal = personal
+        self._made_from = command, given, for_agno
+        self._personal = any(map(given.get, ("header_provider", "auth", "session"))) or _has_provider(
+            *given.values(), getattr(given.get("server_params"), "headers", None)
+        )
         self._client = client  # Agno's only use for it is to keep it alive.
 
 
@@ -128,19 +131,12 @@ class MCPToolbox(MCPTools):
         return self.toolkit.get_client()
 
     def _loaded(self, tools: list[Tool], *bindings: Providers) -> list[Function]:
-        return self._convert(tools, uuid4().hex, any(map(_any_callable, bindings)))
+        return self._convert(tools, uuid4().hex, _has_provider(*bindings))
 
 
-def _any_callable(providers: Any) -> bool:
-    return isinstance(providers, Mapping) and any(map(callable, providers.values()))
-
-
-def _has_providers(options: Mapping[str, Any]) -> bool:
-    """Whether the identity can change from call to call."""
-    mappings = [*options.values(), getattr(options.get("server_params"), "headers", None)]
-    return any(options.get(name) for name in ("header_provider", "auth", "session")) or any(
-        map(_any_callable, mappings)
-    )
+def _has_provider(*options: Any) -> bool:
+    """Whether any mapping among these has a value that can change from call to call."""
+    return any(callable(value) for option in options if isinstance(option, Mapping) for value in option.values())
 
 
 def _header_provider(source: Any) -> Any:
