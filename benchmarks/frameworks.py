@@ -1,6 +1,7 @@
 """Each adapter beside its framework's own MCP support, entered where the framework's agent loop calls a tool."""
 
 import json
+import warnings
 from contextlib import asynccontextmanager
 
 from benchmarks.clients import agno_function
@@ -43,7 +44,8 @@ async def _pydantic_ai(url, ours):
 
 @asynccontextmanager
 async def _langchain(url, ours):
-    from langchain.mcp import MCPAdapter
+    with warnings.catch_warnings(record=True):  # That it is in beta.
+        from langchain.mcp import MCPAdapter
 
     from toolcrib.langchain import as_tools
 

@@ -109,6 +109,16 @@ async def transports(servers, scale):
     ]:
         async for line in pair(work, {"toolcrib": mine, "mcp SDK": theirs}, scale):
             yield line
+    async for line in pair("stdio", {"toolcrib": toolcrib(None, **stdio), "Agno": _agno_on(process)}, scale):
+        yield line
+
+
+@asynccontextmanager
+async def _agno_on(process):
+    from agno.tools.mcp import MCPTools as Theirs
+
+    async with Theirs(server_params=process, timeout_seconds=120) as toolkit:
+        yield lambda tool, n: toolkit.functions[tool].entrypoint(n=n)
 
 
 PROXY = "import sys; from fastmcp.server import create_proxy; create_proxy(sys.argv[1]).run(show_banner=False)"

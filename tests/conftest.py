@@ -30,6 +30,11 @@ def pytest_ignore_collect(collection_path, config):
     return (collection_path.name == "interop" and not config.getoption("--interop")) or None
 
 
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
 @pytest.fixture(scope="session")
 def docker_compose_file():
     return str(Path(__file__).parents[1] / "docker-compose.yml")
@@ -79,7 +84,7 @@ def database_env(hotel):
 def db(hotel, database_env):
     """A connection to the lab's database, with no notes in it."""
     with psycopg.connect(hotel.database_url, autocommit=True) as connection:
-        connection.execute("DELETE FROM notes")
+        connection.execute("TRUNCATE notes")  # So that rows come back in the order they went in.
         yield connection
 
 

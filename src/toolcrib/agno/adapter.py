@@ -9,7 +9,7 @@ import agno.tools.mcp
 from agno.tools import Toolkit as AgnoBase
 from agno.tools.function import Function
 
-from ..adapting import check_toolkit
+from ..adapting import check_toolkit, offered
 from ..errors import SelectionError
 from ..lifecycle import Toolkit
 from ..loops import run_sync
@@ -87,9 +87,8 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
         if not self.toolkit.functions:  # A registry connects nothing.
             with self.toolkit:
                 pass
-        if not (functions := self.functions):
-            raise SelectionError(f"The selection from {self.name} has no tool to offer.")
-        return functions
+        offered(self.toolkit)
+        return self.functions
 
     def get_async_functions(self) -> dict[str, Function]:
         return {**self.get_functions(), **self.async_functions}
