@@ -12,6 +12,7 @@ from mcp import Client, StdioServerParameters
 from demo.stack import free_port
 from tests.support import sample_server
 from tests.support.background import wait_until
+from tests.support.proxy import proxy_to
 from tests.support.sample_server import COMMAND
 from toolcrib import ConnectError, MCPTools, OutcomeUnknownError, SelectionError
 
@@ -99,6 +100,18 @@ async def test_write_works_after_the_server_forgot_the_session(transport):
     with sample_server.running(transport, port):
         assert (await tools.call("count")).rows == [{"count": 1}]
         await tools.close()
+
+
+@pytest.mark.parametrize(("refusal", "count"), [("Bad Request: No valid session ID provided", 1), ("Bad Request", 2)])
+async def test_status_400_starts_a_new_session_only_if_it_names_the_session(sample_http, refusal, count):
+    with proxy_to(sample_http.removesuffix("/mcp")) as proxy:
+        async with MCPTools(url=f"{proxy.url}/mcp") as tools:
+            await tools.call("count")
+            proxy.faults, proxy.refusal = [400], refusal
+            if count == 2:
+                with pytest.raises(ConnectError, match="400"):
+                    await tools.call("count")
+            assert (await tools.call("count")).rows == [{"count": count}]
 
 
 @pytest.mark.parametrize("server", ["sample_http", "sample_sse"])

@@ -26,6 +26,7 @@ class Proxy:
     """
 
     url = ""
+    refusal = "No."
 
     def __init__(self, upstream, prefix):
         self.upstream, self.prefix = upstream, prefix
@@ -50,7 +51,7 @@ class Proxy:
         fault = self.always or (self.faults.pop(0) if self.faults and message.get("method") == "tools/call" else None)
         if isinstance(fault, int | tuple):
             status, headers = fault if isinstance(fault, tuple) else (fault, {})
-            return web.Response(status=status, headers=headers, text="No.")
+            return web.Response(status=status, headers=headers, text=self.refusal)
         if fault == "html":
             return web.Response(text="<h1>Welcome</h1>", content_type="text/html")
         response = web.StreamResponse(headers={"content-type": "application/json"})

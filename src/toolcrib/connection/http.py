@@ -131,6 +131,10 @@ class HttpClient(httpx2.AsyncClient):
                 post.cancel()
             try:
                 response = await super().send(request, **options)
+                # The protocol asks for 404, but many servers answer a session that they have forgotten with 400.
+                suspect = response.status_code == 400 and "mcp-session-id" in request.headers
+                if suspect and b"session" in (await response.aread()).lower():
+                    attempt.fail(SessionLost())
             except (httpx2.ConnectError, httpx2.ProxyError) as error:
                 attempt.fail(connect_fault(error))
             except httpx2.HTTPError:

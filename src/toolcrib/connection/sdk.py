@@ -43,7 +43,7 @@ class SdkConnection:
         self._process = os.getpid()
         self._slots = asyncio.Semaphore(self._server.max_connections)
         self._sessions: dict[object, Session] = {}  # The least recently used comes first.
-        self._running: set[Session] = set()
+        self._running: dict[asyncio.Task[None], Session] = {}
 
     def _leave_parents_sessions(self) -> None:
         if self._process != os.getpid():  # After a fork.
@@ -74,8 +74,8 @@ class SdkConnection:
         if session is None or session.retired:
             headers = request.headers if self._per_user else None
             session = Session(self._server, toolset, headers, toolbox=self._toolbox)
-            self._running.add(session)
-            session.task.add_done_callback(lambda _, ended=session: self._running.discard(ended))  # type: ignore[misc]
+            self._running[session.task] = session
+            session.task.add_done_callback(self._running.pop)
         self._sessions[key] = session
         if self._per_user and len(self._sessions) > self._server.max_connections:
             self._sessions.pop(next(iter(self._sessions))).retire()
@@ -90,13 +90,13 @@ class SdkConnection:
     def _retire(self) -> None:
         self._leave_parents_sessions()
         self._sessions.clear()
-        for session in self._running:
+        for session in self._running.values():
             session.retire()
 
     async def _close(self) -> None:
         self._retire()
         if self._running:
-            await asyncio.wait([session.task for session in self._running])
+            await asyncio.wait(self._running)
 
 
 class BorrowedConnection:
