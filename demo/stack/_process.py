@@ -33,7 +33,7 @@ def require_free(port: int) -> None:
     except OSError as error:
         raise StackError(
             f"Port {port} is in use or reserved. Stop what holds it (perhaps another `scripts/demo stack`, "
-            "or `docker compose up`), or choose another port."
+            "or `docker compose up`), or choose another with --port."
         ) from error
 
 

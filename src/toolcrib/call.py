@@ -86,4 +86,6 @@ class Call(Request):
 
     def redact(self, text: str) -> str:
         bound = [self.params["arguments"].get(name, "") for name in self.route.bound]
-        return super().redact(redact(text, bound, self.params.get("secureArguments", {}).values()))
+        # Blanking a small number, such as a tenant's 1, would garble more than it hides.
+        hidden = [value for value in bound if not isinstance(value, int | float)]
+        return super().redact(redact(text, bound, [*hidden, *self.params.get("secureArguments", {}).values()]))

@@ -48,7 +48,7 @@ class Selector:
         selected = {name: tool for name, tool in listing.items() if self.filters.keeps(tool)}
         if previous is None:
             self.filters.check(self.server, listing)
-            check_names(self.server, "require_confirmation", "tool", self.confirmation.names, listing)
+            check_names(self.server, "require_confirmation", "tool", self.confirmation.names, [*listing, "writes"])
             check_bindings(self.server, self.bindings, selected.values())
         bound = dict(previous.bound) if previous else {}
         offered: dict[str, Tool] = {}

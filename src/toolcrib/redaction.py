@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-# A short header or bound value, such as "en" or 1, is no secret, and blanking it would garble the message.
+# A short header or variable, such as "en", is no secret, and blanking it would garble the message.
 _SHORTEST_CREDENTIAL = 8
 
 

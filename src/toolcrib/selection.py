@@ -112,8 +112,9 @@ class ConfirmationRule:
 
     def __init__(self, option: Confirmation) -> None:
         self._all = option is True
-        self._writes = option == "writes"
-        self.names = () if isinstance(option, bool) or self._writes else names("require_confirmation", option)
+        given = () if isinstance(option, bool) else names("require_confirmation", option)
+        self._writes = "writes" in given
+        self.names = tuple(name for name in given if name != "writes")
 
     def covers(self, name: str, read_only: bool) -> bool:
         return self._all or (self._writes and not read_only) or name in self.names

@@ -1,8 +1,10 @@
 from datetime import date
 from decimal import Decimal
+from typing import Any
 from uuid import UUID
 
 import pytest
+from pydantic import RootModel
 
 from tests.support.lab import ODD_NAMES
 from toolcrib import ArgumentError, ToolError
@@ -43,6 +45,7 @@ async def test_null_for_an_optional_parameter_is_left_out(lab, proxy, http_way):
         ({"map": {"text": "\ud800"}}, "not valid Unicode"),
         ({"map": {"name": b"ada"}}, "is bytes"),
         ({"map": object()}, "no JSON form"),
+        ({"map": RootModel[Any](object())}, "no JSON form"),
         ('{"size": 1}', "must be a mapping"),
     ],
 )

@@ -227,6 +227,13 @@ async def test_echoed_secure_value_is_blanked(lab):
             await toolbox.call("pin")
 
 
+async def test_echoed_bound_value_is_blanked(lab):
+    async with lab.toolkit(toolsets="read", bound_params={"guest": {"user": "ada"}}) as toolbox:
+        with pytest.raises(ToolError, match='not type "string"') as caught:
+            await toolbox.call("echo")
+    assert "ada" not in caught.value.for_model
+
+
 async def test_credentials_do_not_follow_a_redirect(lab, proxy, http_way):
     with proxy_to(lab.url) as elsewhere:
         async with lab.toolkit(http_way, proxy.url, toolsets="read", headers={"X-Key": MARKER}) as toolbox:

@@ -169,6 +169,11 @@ def test_mistakes_show_at_construction(options, message):
         MCPToolbox(**{"url": "http://127.0.0.1:1", **options})
 
 
+def test_misspelt_option_is_named_with_the_nearest():
+    with pytest.raises(TypeError, match="Did you mean 'toolsets'"):
+        MCPToolbox("http://127.0.0.1:1", toolset="read")
+
+
 async def test_misspelt_toolset_is_named_with_the_nearest(lab, way):
     toolbox = lab.toolkit(way, toolsets=["read", "wirte"])
     hint = "" if way == "sdk-legacy" else " Did you mean 'write'"
@@ -185,6 +190,7 @@ async def test_misspelt_toolset_is_named_with_the_nearest(lab, way):
         ({"toolsets": "read", "include_tools": ["ROWS"]}, "rows"),
         ({"toolsets": "read", "exclude_tools": "ecco"}, "echo"),
         ({"toolsets": "write", "require_confirmation": ["insret"]}, "insert"),
+        ({"toolsets": "write", "require_confirmation": "write"}, "writes"),
         ({"toolsets": "read", "bound_params": {"gust": "ada"}}, "guest"),
         ({"toolsets": "private", "auth_token_getters": {"log-in": "x"}}, "login"),
         ({"toolsets": "secure", "secure_params": {"tennant": "x"}}, "tenant"),
@@ -221,7 +227,8 @@ async def test_odd_names_get_legal_distinct_stable_aliases(lab, way):
 
 
 @pytest.mark.parametrize(
-    ("option", "asked"), [(True, {"db_insert", "db_echo"}), ("writes", {"db_insert"}), (["echo"], {"db_echo"})]
+    ("option", "asked"),
+    [(True, {"db_insert", "db_echo"}), ("writes", {"db_insert"}), (["writes"], {"db_insert"}), (["echo"], {"db_echo"})],
 )
 async def test_confirmation_survives_a_prefix_and_a_refresh(lab, option, asked):
     async with lab.toolkit(toolsets="write", tool_name_prefix="db", require_confirmation=option) as toolbox:

@@ -16,7 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_VARIABLES = "${NAME} is read from the environment in a header, token, input, or bound or secure value."
+_VARIABLES = "In the VALUE or TOKEN of an option, ${NAME} is read from the environment."
 
 Many = list[str] | None
 Url = Annotated[str | None, Argument(metavar="URL", help="The Toolbox server. Leave it out with --config.")]

@@ -11,7 +11,7 @@ from toolbox_core import ToolboxClient
 
 from ..address import Address, Command, Http, Transport
 from ..connection.base import ProtocolMode, ResultFormat
-from ..errors import ConnectError, SelectionError
+from ..errors import ConnectError, SelectionError, suggest
 from ..identity import Bindings
 from ..loops import running_loop
 from ..selection import Confirmation, Names, Route, check_bindings, names
@@ -84,6 +84,9 @@ class MCPToolbox(MCPTools):
         secure_params: Providers = None,
         **options: Unpack[Options],
     ) -> None:
+        if unknown := options.keys() - Options.__annotations__:
+            known = [*Options.__annotations__, "toolsets", "tool_name", "auth_token_getters", "secure_params"]
+            raise TypeError(f"MCPToolbox has no option {min(unknown)!r}.{suggest(min(unknown), known)}")
         if toolsets is not None and tool_name is not None:
             raise ValueError("Give toolsets or tool_name, not both.")
         if tool_name is not None and not (isinstance(tool_name, str) and tool_name):
