@@ -30,7 +30,7 @@ def pytest_ignore_collect(collection_path, config):
     return (collection_path.name == "interop" and not config.getoption("--interop")) or None
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def anyio_backend():
     return "asyncio"
 
