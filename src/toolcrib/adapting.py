@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -11,6 +11,9 @@ from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError, 
 from .lifecycle import Toolkit
 from .result import ToolResult
 from .tool import Tool
+
+if TYPE_CHECKING:
+    from mcp_types import ContentBlock
 
 logger = logging.getLogger("toolcrib")
 
@@ -70,13 +73,18 @@ def parse_arguments(text: str | bytes | bytearray) -> dict[str, Any]:
         raise ArgumentError(f"The arguments must be one JSON object, so the tool did not run. {error}") from None
 
 
-def split_media(result: ToolResult) -> tuple[str, list[Attachment], list[Attachment]]:
-    """Return the text and the images for a model, then the other media, which the text names."""
-    lines, images, others = [result.text], [], []
+def attachments(result: ToolResult) -> Iterator[tuple["ContentBlock", Attachment]]:
+    """Yield each media block with its type and data, which an embedded resource keeps one level down."""
     for block in result.media:
         source: Any = block.resource if block.type == "resource" else block
         data = source.blob if block.type == "resource" else source.data
-        attachment = Attachment(source.mime_type or "application/octet-stream", data)
+        yield block, Attachment(source.mime_type or "application/octet-stream", data)
+
+
+def split_media(result: ToolResult) -> tuple[str, list[Attachment], list[Attachment]]:
+    """Return the text and the images for a model, then the other media, which the text names."""
+    lines, images, others = [result.text], [], []
+    for _, attachment in attachments(result):
         if attachment.mime_type in _IMAGE_TYPES:
             images.append(attachment)
         else:

@@ -27,7 +27,7 @@ class Call(Request):
         self.route = route
         self.writes = not listed.read_only
         self.repeatable = not self.writes or listed.annotations.get("idempotentHint") is True
-        super().__init__(server, "tools/call", {"name": listed.name}, route.toolset, context)
+        super().__init__(server, "tools/call", {"name": listed.name}, route.toolset or listed.toolset, context)
         self.params["arguments"] = {} if arguments is None else self._checked(arguments)
 
     @property

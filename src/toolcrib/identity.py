@@ -8,6 +8,8 @@ from typing import Any, Self
 from .errors import AuthError
 from .providers import Provider
 
+Providers = Mapping[str, Any] | None
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -23,11 +25,11 @@ class Bindings:
     def of(
         cls,
         server: str,
-        bound_params: Mapping[str, Any] | None = None,
-        auth_token_getters: Mapping[str, Any] | None = None,
-        secure_params: Mapping[str, Any] | None = None,
+        bound_params: Providers = None,
+        auth_token_getters: Providers = None,
+        secure_params: Providers = None,
     ) -> Self:
-        def providers(option: str, sources: Mapping[str, Any] | None) -> dict[str, Provider]:
+        def providers(option: str, sources: Providers) -> dict[str, Provider]:
             if not isinstance(sources, Mapping | None):
                 raise ValueError(f"{option} must map names to values or callables.")
             return {k: Provider(f"{option}[{k!r}] for {server}", v) for k, v in (sources or {}).items()}

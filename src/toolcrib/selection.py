@@ -59,20 +59,20 @@ class Listed:
 
 
 class Route:
-    """A listed tool with just the providers that it needs, and the toolset whose endpoint it is called at.
+    """A listed tool with just the providers that it needs.
 
     Attributes:
+        toolset: The toolset that it was loaded from, whose endpoint takes the place of the listing's.
         lack: The options that must be added before it can run.
     """
 
     def __init__(self, listed: Listed, bindings: Bindings, toolset: str | None = None) -> None:
         self.listed = listed
         self.bindings = bindings
-        self.chosen_toolset = toolset
-        self.toolset = toolset or listed.toolset
+        self.toolset = toolset
         # A secure value's name is not the model's to set in a tool that takes it as an ordinary parameter, either.
         fixed = (*bindings.secure_params.items(), *bindings.bound_params.items())
-        self.bound = {k: v for k, v in fixed if k in listed.parameters}
+        self.bound = {k: v for k, v in fixed if k in listed.properties and k not in listed.claimed}
         self.tokens = {k: v for k, v in bindings.auth_token_getters.items() if k in listed.services}
         self.secure = {k: v for k, v in bindings.secure_params.items() if k in listed.secure}
         self.hidden = {*self.bound, *listed.claimed, *listed.secure}

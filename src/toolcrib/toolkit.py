@@ -211,4 +211,4 @@ class MCPTools(Toolkit):
         if tool.read_only and not listed.read_only:
             raise SelectionError(f"{name!r} on {label} is no longer read-only. Get it from `functions` again.")
         check_still_bound(label, [*route.bound, *route.secure], listed)
-        return Route(listed, route.bindings, route.chosen_toolset)
+        return Route(listed, route.bindings, route.toolset)

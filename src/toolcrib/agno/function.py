@@ -13,7 +13,7 @@ from agno.tools.function import Function
 from agno.tools.function import ToolResult as AgnoResult
 from pydantic import Field, PrivateAttr
 
-from ..adapting import tell_model
+from ..adapting import attachments, tell_model
 from ..errors import ToolcribError
 from ..lifecycle import Toolkit
 from ..loops import run_sync
@@ -98,19 +98,16 @@ def as_function(toolkit: Toolkit, tool: Tool, **settings: Any) -> Function:
 
 def _for_agno(result: ToolResult) -> AgnoResult:
     images, audios, files = [], [], []
-    for block in result.media:
-        if block.type == "image":
-            images.append(Image(content=b64decode(block.data), mime_type=block.mime_type))
-        elif block.type == "audio":
-            kind = block.mime_type.partition("/")[2].removeprefix("x-").replace("mpeg", "mp3")
-            audios.append(Audio(content=b64decode(block.data), mime_type=block.mime_type, format=kind))
-        elif block.type == "resource":
-            content, mime_type = b64decode(getattr(block.resource, "blob", "")), block.resource.mime_type or ""
-            if mime_type.startswith("image/"):
-                images.append(Image(content=content, mime_type=mime_type))
-            elif content:
-                known = mime_type if mime_type in File.valid_mime_types() else None
-                files.append(File(content=content, mime_type=known, name=str(block.resource.uri)))
+    for block, (mime_type, encoded) in attachments(result):
+        content = b64decode(encoded)
+        if block.type == "audio":
+            kind = mime_type.partition("/")[2].removeprefix("x-").replace("mpeg", "mp3")
+            audios.append(Audio(content=content, mime_type=mime_type, format=kind))
+        elif block.type != "resource" or mime_type.startswith("image/"):
+            images.append(Image(content=content, mime_type=mime_type))
+        elif content:
+            known = mime_type if mime_type in File.valid_mime_types() else None
+            files.append(File(content=content, mime_type=known, name=str(block.resource.uri)))
     data = result.structured_content
     return AgnoResult(
         content=result.text,

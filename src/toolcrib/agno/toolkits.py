@@ -11,13 +11,12 @@ from toolbox_core import ToolboxClient
 from .. import toolbox, toolkit
 from ..address import Command, Transport
 from ..errors import AuthError
+from ..identity import Providers
 from ..providers import Provider
 from ..selection import Names, names
 from ..tool import Tool
 from .adapter import AgnoOptions, AgnoToolkit
 from .function import callers
-
-Providers = Mapping[str, Any] | None
 
 
 class MCPTools(AgnoToolkit):

@@ -12,7 +12,7 @@ from toolbox_core import ToolboxClient
 from ..address import Address, Command, Http, Transport
 from ..connection.base import ProtocolMode, ResultFormat
 from ..errors import ConnectError, SelectionError, suggest
-from ..identity import Bindings
+from ..identity import Bindings, Providers
 from ..loops import running_loop
 from ..selection import Confirmation, Names, Route, check_bindings, names
 from ..tool import Tool
@@ -20,8 +20,6 @@ from ..toolkit import MCPTools
 from .remote import ToolboxRemote
 
 logger = logging.getLogger("toolcrib")
-
-Providers = Mapping[str, Any] | None
 
 _TOOLSET_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
