@@ -6,7 +6,6 @@ from typing import Any, Self, TypedDict, Unpack
 from uuid import uuid4
 
 import agno.tools.mcp
-from agno.tools import Toolkit as AgnoBase
 from agno.tools.function import Function
 
 from ..adapting import check_toolkit, offered
@@ -55,7 +54,7 @@ class AgnoToolkit(agno.tools.mcp.MCPTools):
         self.toolkit = toolkit
         given: dict[str, Any] = dict(options)
         given.update((option, list(names(option, given.get(option) or ()))) for option in _LISTS)
-        AgnoBase.__init__(self, name=toolkit.name, **given)
+        super().__init__(name=toolkit.name, **given)
         self._built: tuple[Mapping[str, Tool] | None, dict[str, Function]] = None, {}
         self.timeout_seconds = 60
         self.refresh_connection = False  # `runs` sees to that, so Agno need not.
