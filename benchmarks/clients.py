@@ -32,10 +32,7 @@ async def agno(url, toolsets=("bench",)):
 
 def agno_function(toolkit, name):
     """Return a function as an async run of an Agno agent gets it."""
-    function = toolkit.get_async_functions()[name].model_copy()
-    if runner := getattr(function.entrypoint, "__self__", None):  # toolcrib's has a sync form too.
-        function.entrypoint = runner.call
-    return function
+    return toolkit.get_async_functions()[name]
 
 
 @asynccontextmanager

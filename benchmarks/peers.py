@@ -91,8 +91,9 @@ async def users(servers, scale):
     async def serve(toolkit):
         entrypoint = agno_function(toolkit, "rows").entrypoint
         contexts = [RunContext(run_id=f"run{n}", session_id=f"chat{n}", user_id=f"user{n}") for n in range(200)]
+        name = "toolcrib_context" if isinstance(toolkit, Ours) else "_agno_run_context"
         start = asyncio.get_running_loop().time()
-        results = await asyncio.gather(*(entrypoint(_agno_run_context=context, n=1) for context in contexts))
+        results = await asyncio.gather(*(entrypoint(**{name: context}, n=1) for context in contexts))
         assert all("Hotel" in result.content for result in results)
         return (asyncio.get_running_loop().time() - start) * 1000
 

@@ -14,6 +14,7 @@ from agno.models.openai import OpenAIChat
 from agno.workflow import Step, StepOutput, Workflow
 
 from demo.stack import free_port
+from tests.support.background import lets_go
 from tests.support.model import script
 from tests.support.sample_server import COMMAND
 from toolcrib import ConnectError, MCPClient, MCPServer, MCPTools, SelectionError
@@ -140,11 +141,11 @@ async def test_block_holds_it_open(code, client):
 
 
 @rows("Agent(tools=mcp.get_tools())", "Agent(toolkits=[toolkit])", "Agent(tools=[function], toolkits=[toolkit])")
-async def test_agent_opens_uses_and_closes_it(code, client, chat, model):
+async def test_agent_opens_and_uses_it(code, client, chat, model):
     agent = await run(code, model=chat, client=client, function=greet)
     for _ in range(2):
         assert "row 2" in (await agent.arun(script(("a_rows", {"n": 2})))).content
-        assert not client.initialized
+        assert await lets_go(client)
     assert set(model.offered[-1]) == {"a_rows", "a_echo", "b_insert", *["greet"] * ("function" in code)}
 
 

@@ -1,21 +1,19 @@
 """A toolkit as LangChain tools."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Coroutine, Iterator, Mapping
 from copy import deepcopy
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-from .adapting import Attachment, connected_tools, needs_extra, split_media, tell_model
-from .errors import ToolcribError
-from .lifecycle import Toolkit
-from .result import ToolResult
-from .tool import Tool
+from ._core.adapting import Answer, Attachment, answer, connected_tools, needs_extra
+from ._core.loops import run_sync
+from ._core.tool import Tool
+from ._core.toolkit import Toolkit
 
 with needs_extra("langchain"):
-    from langchain.messages import AIMessage
+    from langchain.messages import AIMessage, HumanMessage
     from langchain.tools import BaseTool, InjectedToolArg, ToolException, ToolRuntime
     from langgraph.runtime import get_runtime
     from langgraph.types import interrupt
@@ -74,24 +72,19 @@ class ToolcribTool(BaseTool):
         return _Input
 
     def _run(self, /, toolcrib_runtime: Injected = None, **arguments: Any) -> Output:
-        with self._calling(arguments, toolcrib_runtime) as context:
-            return _output(self._tool.call_sync(arguments, context=context))
+        return _output(run_sync(self._answer(arguments, toolcrib_runtime)))
 
     async def _arun(self, /, toolcrib_runtime: Injected = None, **arguments: Any) -> Output:
-        with self._calling(arguments, toolcrib_runtime) as context:
-            return _output(await self._tool.call(arguments, context=context))
+        return _output(await self._answer(arguments, toolcrib_runtime))
 
-    @contextmanager
-    def _calling(self, arguments: dict[str, Any], injected: object) -> Iterator[object]:
-        """Get approval if the tool needs it, yield the providers' context, and word any failure for the model."""
+    def _answer(self, arguments: dict[str, Any], injected: object) -> Coroutine[Any, Any, Answer]:
+        """Get approval in the caller's own thread, if the tool needs it, and return the call to await."""
         # Outside a `ToolNode` nothing overwrites this argument, so it could be a model's.
         runtime = injected if isinstance(injected, ToolRuntime) else None
         if self._tool.requires_confirmation:
             _confirm(self.name, arguments, runtime)
-        try:
-            yield runtime or get_runtime()
-        except ToolcribError as error:
-            raise ToolException(tell_model(self._tool, error)) from None
+        run_id = next((m.id for m in _messages(runtime) if isinstance(m, HumanMessage)), None) if runtime else None
+        return answer(self._tool, arguments, context=runtime or get_runtime(), run_id=run_id)
 
 
 def _confirm(name: str, arguments: dict[str, Any], runtime: ToolRuntime[Any, Any] | None) -> None:
@@ -121,17 +114,25 @@ def _has_node_to_itself(runtime: ToolRuntime[Any, Any]) -> bool:
     sent = "__pregel_push" in metadata.get("langgraph_path", ())
     if sent and metadata.get("ls_integration") == "langchain_create_agent":
         return True
-    state = runtime.state
-    fields = [state] if isinstance(state, list) else (state if isinstance(state, Mapping) else vars(state)).values()
-    for field in fields:
-        for message in reversed(field) if isinstance(field, list) else ():
-            if isinstance(message, AIMessage) and any(c["id"] == runtime.tool_call_id for c in message.tool_calls):
-                return len(message.tool_calls) == 1
+    for message in _messages(runtime):
+        if isinstance(message, AIMessage) and any(call["id"] == runtime.tool_call_id for call in message.tool_calls):
+            return len(message.tool_calls) == 1
     return False
 
 
-def _output(result: ToolResult) -> Output:
-    text, images, others = split_media(result)
+def _messages(runtime: ToolRuntime[Any, Any]) -> Iterator[Any]:
+    """Yield what the lists in a graph's state hold, newest first. Its messages can be under any key."""
+    state = runtime.state
+    for field in (
+        [state] if isinstance(state, list) else (state if isinstance(state, Mapping) else vars(state)).values()
+    ):
+        yield from reversed(field) if isinstance(field, list) else ()
+
+
+def _output(said: Answer) -> Output:
+    if said.failed:
+        raise ToolException(said.text)
+    text, images, others = said.for_chat()
     return [{"type": "text", "text": text}, *_blocks(images)] if images else text, _blocks(others) or None
 
 
@@ -139,5 +140,5 @@ def _blocks(attachments: list[Attachment]) -> Blocks:
     kinds = {"image": "image", "audio": "audio"}
     return [
         {"type": kinds.get(mime_type.partition("/")[0], "file"), "base64": data, "mime_type": mime_type}
-        for mime_type, data in attachments
+        for mime_type, data, _ in attachments
     ]

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import msgspec
 
-from .adapting import Attachment, check_toolkit, needs_extra, offered, parse_arguments, split_media, tell_model
-from .errors import ArgumentError, SelectionError, ToolcribError
-from .lifecycle import Toolkit
-from .tool import Tool
+from ._core.adapting import Attachment, answer, check_toolkit, needs_extra, offered, parse_arguments
+from ._core.errors import ArgumentError, SelectionError
+from ._core.tool import Tool
+from ._core.toolkit import Toolkit
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed, ToolReturn
+    from pydantic_ai.messages import UserPromptPart
     from pydantic_ai.tools import ToolAnnotations
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
@@ -20,7 +21,7 @@ __all__ = ["as_toolset"]
 
 
 def as_toolset(toolkit: Toolkit) -> AbstractToolset[Any]:
-    """Return a toolset for `Agent(toolsets=[...])`. Each run holds the toolkit open; providers get its `RunContext`."""
+    """Return a toolset for `Agent(toolsets=[...])`. Providers get the run's `RunContext`."""
     check_toolkit(toolkit)
     return ToolcribToolset(toolkit)
 
@@ -39,19 +40,16 @@ class ToolcribToolset(AbstractToolset[Any]):
     def label(self) -> str:
         return f"toolkit {self._toolkit.name!r}"
 
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        await self._toolkit.before_run()
+        return self
+
     async def __aenter__(self) -> Self:
-        listed_earlier = self._toolkit.initialized
-        await self._toolkit.__aenter__()
-        try:
-            if listed_earlier:
-                await self._toolkit.before_run()
-        except BaseException:
-            await self._toolkit.__aexit__()
-            raise
+        await self._toolkit._life.take(self._toolkit._life.keeper)
         return self
 
     async def __aexit__(self, *details: object) -> None:
-        await self._toolkit.__aexit__()
+        await self._toolkit._life.release(self._toolkit._life.keeper)
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         return {
@@ -67,10 +65,10 @@ class ToolcribToolset(AbstractToolset[Any]):
         # The definition asks too, but a `prepare` function or a refresh may have come between.
         if current.requires_confirmation and not ctx.tool_call_approved:
             raise ApprovalRequired
-        try:
-            text, images, others = split_media(await current.call(tool_args, context=ctx))
-        except ToolcribError as error:
-            raise ToolFailed(tell_model(current, error)) from None
+        said = await answer(current, tool_args, context=ctx, run_id=_run_id(ctx))
+        if said.failed:
+            raise ToolFailed(said.text)
+        text, images, others = said.for_chat()
         if not images and not others:
             return text
         return ToolReturn([text, *_binary(images)] if images else text, metadata=_binary(others) or None)
@@ -92,6 +90,12 @@ class _Parser:
 _PARSER = _Parser()
 
 
+def _run_id(ctx: RunContext[Any]) -> str | None:
+    """Return the id of the run that the user's last prompt began. `ctx.run_id` changes when a run is resumed."""
+    prompts = (m for m in reversed(ctx.messages) if any(isinstance(part, UserPromptPart) for part in m.parts))
+    return next((message.run_id for message in prompts), None) or ctx.run_id
+
+
 def _define(tool: Tool) -> ToolDefinition:
     hint = tool.annotations.get
     return ToolDefinition(
@@ -110,4 +114,4 @@ def _define(tool: Tool) -> ToolDefinition:
 
 
 def _binary(attachments: list[Attachment]) -> list[BinaryContent]:
-    return [BinaryContent.narrow_type(BinaryContent(b64decode(data), media_type=kind)) for kind, data in attachments]
+    return [BinaryContent.narrow_type(BinaryContent(b64decode(data), media_type=kind)) for kind, data, _ in attachments]

@@ -5,9 +5,18 @@ import pytest
 from mcp_types import CallToolResult
 from pydantic_ai import Agent
 
-from toolcrib import ArgumentError, ConnectError, MCPToolbox, SelectionError, langchain, openai_agents, pydantic_ai
-from toolcrib.adapting import parse_arguments, split_media
-from toolcrib.result import BlockResult
+from toolcrib import (
+    ArgumentError,
+    ConnectError,
+    MCPToolbox,
+    SelectionError,
+    answer,
+    langchain,
+    openai_agents,
+    pydantic_ai,
+)
+from toolcrib._core.adapting import parse_arguments
+from toolcrib._core.result import BlockResult, Style
 
 WITHOUT_FRAMEWORKS = """
 import importlib, sys
@@ -76,13 +85,18 @@ def test_blank_arguments_are_none_and_integers_stay_exact():
     assert parse_arguments(f'{{"n":{10**30 + 1}}}') == {"n": 10**30 + 1}
 
 
-def test_only_images_that_models_take_are_sent_to_them():
+async def test_only_images_that_models_take_are_sent_to_them(hotel):
     content = [
         {"type": "resource", "resource": {"uri": "file:///a", "blob": "AA==", "mimeType": "image/jpeg"}},
         {"type": "resource", "resource": {"uri": "file:///b", "blob": "AQ=="}},
         {"type": "image", "data": "Ag==", "mimeType": "image/svg+xml"},
     ]
-    text, images, others = split_media(BlockResult(CallToolResult.model_validate({"content": content}), None))
-    assert images == [("image/jpeg", "AA==")]
-    assert others == [("application/octet-stream", "AQ=="), ("image/svg+xml", "Ag==")]
+
+    async def returns(call, run):
+        return BlockResult(CallToolResult.model_validate({"content": content}), Style())
+
+    async with MCPToolbox(hotel.url, middleware=[returns]) as toolbox:
+        text, images, others = (await answer(toolbox.functions["list-all-bookings"], "")).for_chat()
+    assert images == [("image/jpeg", "AA==", "file:///a")]
+    assert others == [("application/octet-stream", "AQ==", "file:///b"), ("image/svg+xml", "Ag==", None)]
     assert "image/svg+xml data, which is not shown" in text

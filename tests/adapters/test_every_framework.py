@@ -9,9 +9,10 @@ from copy import deepcopy
 import pytest
 from pydantic_ai import UserError
 
+from tests.support import lab as labs
 from tests.support.model import script
 from tests.support.sample_server import PIXEL
-from toolcrib import MCPClient, MCPToolbox, MCPTools, OutcomeUnknownError
+from toolcrib import MCPClient, MCPToolbox, MCPTools, OutcomeUnknownError, SelectionError
 
 both_entries = pytest.mark.parametrize("entry", ["async", "sync"])
 
@@ -184,3 +185,41 @@ async def test_refresh_brings_the_new_selection_and_keeps_confirmation(driver, l
         paused = await driver.run(driver.agent(toolbox), script(insert("new")))
     assert [offered.keys() for offered in model.offered] == [{"rows", "echo"}, {"insert", "echo"}]
     assert (paused.pending, notes()) == ([insert("new")], [])
+
+
+@pytest.mark.parametrize("framework", ["agno", "pydantic-ai"])
+@pytest.mark.parametrize("closed", [False, True])
+async def test_parameter_renamed_between_unconnected_runs_fails_the_next(driver, own_lab, model, closed):
+    def tools(second):
+        return [labs.tool(name, "SELECT $1::text", labs.param(p)) for name, p in [("a", "member"), ("b", second)]]
+
+    lab = own_lab(tools("member"))
+    toolbox = lab.toolkit(bound_params={"member": driver.user})
+    agent = driver.agent(toolbox)
+    assert "alice" in (await driver.run(agent, script(("b", {})))).text
+    if closed:
+        await toolbox.close()
+    lab.reload(tools("member_id"))
+    model.requests.clear()
+    try:
+        problem = (await driver.run(agent, script(("b", {"member_id": "bob"})))).text
+    except SelectionError as error:
+        problem = str(error)
+    assert ("Did you mean 'member_id'" in problem, model.requests) == (True, [])
+
+
+@both_entries
+async def test_run_id_lasts_through_a_resume_and_differs_between_runs(driver, lab, db):
+    ids = []
+
+    async def record(call, run):
+        ids.append(call.run_id)
+        return await run(call)
+
+    async with lab.toolkit(toolsets="write", require_confirmation="writes", middleware=[record]) as toolbox:
+        agent, read = driver.agent(toolbox), ("echo", {"guest": "alice"})
+        for _ in range(2):
+            await driver.resume(agent, await driver.run(agent, script(read, insert("x"), read)), True)
+    assert all(isinstance(run_id, str) for run_id in ids)
+    assert ids == [ids[0]] * 3 + [ids[3]] * 3
+    assert ids[0] != ids[3]

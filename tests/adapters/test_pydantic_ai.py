@@ -4,6 +4,7 @@ import pytest
 from pydantic_ai import DeferredToolRequests
 from pydantic_ai.messages import ToolReturnPart
 
+from tests.support.background import lets_go
 from tests.support.model import script
 from toolcrib import ConnectError, MCPClient, MCPTools, SelectionError
 from toolcrib.pydantic_ai import as_toolset
@@ -17,12 +18,12 @@ def framework():
 
 
 @pytest.mark.parametrize("entry", ["async", "sync"])
-async def test_each_run_opens_and_closes_a_toolkit_that_nobody_holds(driver, lab):
+async def test_each_run_opens_a_toolkit_that_nobody_holds(driver, lab):
     client = MCPClient({"lab": lab.toolkit(toolsets="read", refresh_connection=True)})
     agent = driver.agent(client)
     for _ in range(2):
         assert (await driver.run(agent, script(("lab_rows", {"n": 1})))).text == '{"id":1,"name":"row 1"}'
-        assert not client.initialized
+        assert await lets_go(client)
 
 
 async def test_misspelt_toolset_fails_the_run_before_the_model_is_asked(driver, lab, model):

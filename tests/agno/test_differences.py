@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from agno.run import RunStatus
 
+from tests.support.background import lets_go
 from tests.support.model import script
 from toolcrib import SelectionError
 from toolcrib.agno import MCPToolbox
@@ -35,7 +36,7 @@ async def test_first_of_two_runs_to_end_does_not_break_the_other(lab, agent, mod
     _, long = await asyncio.gather(shared.arun("Hello"), shared.arun(script(*[("rows", {"n": 1})] * 4)))
     assert long.content.count("row 1") == 4
     assert all(offered.keys() == READ for offered in model.offered)
-    assert not tools.initialized
+    assert await lets_go(tools)
 
 
 async def test_toolsets_work_with_a_prefix_in_any_run(lab, agent, run, model):
@@ -62,11 +63,12 @@ async def test_misspelt_approval_list_stops_the_write(lab, agent, run, notes, op
     tools = MCPToolbox(lab.url, ["write"], **{option: ["insrt"]})
     with pytest.raises(SelectionError, match=f"{option} names 'insrt'"):
         await tools.connect()
+    assert not tools.toolkit.initialized
     with pytest.raises(SelectionError):
         await tools.load_tool("insert")
     for subject in (agent(tools), agent(tools=lambda: [tools])):
         assert "Did you mean 'insert'?" in (await run(subject, script(("insert", {"note": "x"})))).content
-    assert (notes(), tools.initialized) == ([], False)
+    assert (notes(), await lets_go(tools)) == ([], True)
 
 
 async def test_call_during_an_outage_breaks_nothing(proxy, agent):
@@ -80,7 +82,7 @@ async def test_call_during_an_outage_breaks_nothing(proxy, agent):
     await tools.connect(force=True)
     assert tools.functions.keys() == READ
     await tools.close()
-    assert not tools.initialized
+    assert not tools.toolkit.initialized
 
 
 @pytest.mark.parametrize("how", ["slash", "stdio", "sse"])

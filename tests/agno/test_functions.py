@@ -12,14 +12,18 @@ from contextvars import ContextVar
 import pytest
 from agno.db.in_memory import InMemoryDb
 from agno.team import Team
+from agno.tools.function import Function
 from pydantic import BaseModel
 
+from tests.support import lab as labs
+from tests.support.background import lets_go
 from tests.support.lab import ODD_NAMES
 from tests.support.model import script
 from tests.support.sample_server import PIXEL
 from toolcrib.agno import MCPToolbox, MCPTools, as_toolkit
 
 INSERT = script(("insert", {"note": "None"}))
+SHOWS_TEXT = "prepare_confirmation" in Function.model_fields  # Before that, Agno has no seam for an approver's view.
 ECHO = script(("echo", {}))
 
 
@@ -86,7 +90,7 @@ async def test_write_waits_for_approval(lab, runner, notes, option, approved):
     paused = await subject.arun(script(("db_insert", {"note": "None"})))
     assert (paused.is_paused, notes()) == (True, [])
     [request] = paused.active_requirements
-    assert request.tool_execution.tool_args == {"note": "None"}
+    assert request.tool_execution.tool_args == {"note": "None" if SHOWS_TEXT else None}
     request.confirm() if approved else request.reject()
     await subject.acontinue_run(run_id=paused.run_id, session_id=paused.session_id, requirements=paused.requirements)
     assert notes() == ["None"] * approved
@@ -108,7 +112,7 @@ async def test_overlapping_continues_make_an_approved_write_once(lab, agent, llm
     continues = [subject.acontinue_run(**ids, requirements=copy.deepcopy(paused.requirements)) for _ in range(2)]
     await asyncio.gather(*continues)
     assert "already used this approval" in json.dumps(model.requests)
-    assert (notes(), tools.initialized) == (["None"], False)
+    assert (notes(), await lets_go(tools)) == (["None"], True)
 
 
 async def test_each_approval_counts_when_a_model_reuses_call_ids(lab, agent, model, notes):
@@ -177,6 +181,47 @@ async def test_cache_holds_no_write_and_no_failure(cached, proxy, agent, model, 
     echo, insert = ("echo", {"guest": "ann"}), ("insert", {"note": "x"})
     await agent(cached()).arun(script(echo, echo, insert, insert))
     assert ("Error" in model.tool_replies[0], "ann" in model.tool_replies[1], notes()) == (True, True, ["x", "x"])
+
+
+@pytest.mark.parametrize("writer", ["model", "another toolkit"])
+async def test_cache_is_outdated_by_any_write(proxy, lab, agent, model, db, writer):
+    count, insert = ("sql", {"query": "SELECT count(*) FROM notes"}), ("insert", {"note": "x"})
+    cached = MCPToolbox(proxy.url, ["query"], cache_results=True, exclude_tools=["insert"] * (writer != "model"))
+    others = [MCPToolbox(lab.url, tool_name="insert")] * (writer != "model")
+    await agent(cached, *others).arun(script(count, count, insert, count))
+    assert [reply for reply in model.tool_replies if "count" in reply] == ['{"count":0}'] * 2 + ['{"count":1}']
+    assert sum(call.message["params"]["name"] == "sql" for call in proxy.calls) == 2
+
+
+async def test_middleware_sees_a_call_that_the_cache_answers(cached, proxy, agent):
+    seen = []
+
+    async def record(call, run):
+        seen.append(call.tool.name)
+        return await run(call)
+
+    await agent(cached(middleware=[record])).arun(script(*[("echo", {"guest": "ann"})] * 2))
+    assert (seen, len(proxy.calls)) == (["echo", "echo"], 1)
+
+
+async def test_constant_that_may_have_been_text_is_refused(lab, agent, model, notes):
+    """An approver's edit reaches no message, and after `acontinue_run` there may be none to look in."""
+    subject = agent(MCPToolbox(lab.url, ["write"], require_confirmation=["insert"]))
+    paused = await subject.arun(script(("insert", {"note": "x"}), ("echo", {"guest": "ann", "note": "null"})))
+    paused.active_requirements[0].tool_execution.tool_args["note"] = "True"
+    paused.active_requirements[0].confirm()
+    await subject.acontinue_run(paused)
+    edited, later = model.tool_replies
+    assert (notes(), "'note' arrived as true" in edited) == ([], True)
+    assert "leave it out" in later or json.loads(later)["note"] == "null"
+
+
+async def test_parameter_with_the_name_of_agnos_own_arrives(own_lab, agent, run):
+    lab = own_lab(
+        [labs.tool("own", "SELECT $1::text AS fc, $2::text AS r", labs.param("fc"), labs.param("run_context"))]
+    )
+    output = await run(agent(MCPToolbox(lab.url)), script(("own", {"fc_": "None", "run_context": "x"})))
+    assert json.loads(output.content) == {"fc": "None", "r": "x"}
 
 
 def test_wrong_arguments_are_named():

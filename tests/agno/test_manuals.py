@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from toolbox_core import ToolboxClient
 
 from demo.stack import toolbox_binary
+from tests.support.background import lets_go
 from tests.support.model import script
 from toolcrib.agno import MCPToolbox, MCPTools
 
@@ -37,7 +38,7 @@ async def test_unconnected_toolkit_is_opened_for_each_run(sample_http, agent, mo
     for stream in (False, True):
         await agent(tools).aprint_response(ECHO, stream=stream)
         assert model.tool_replies == ['{"text":"ping"}']
-        assert not tools.initialized
+        assert await lets_go(tools)
 
 
 @pytest.mark.parametrize("options", [{}, {"refresh_connection": True}, {"protocol_mode": "auto", "timeout_seconds": 5}])
@@ -126,8 +127,8 @@ async def test_agent_os_holds_the_connection_while_it_serves(lab, agent):
         assert "echo" in (await client.get("/agents/clerk")).text
         reply = await client.post("/agents/clerk/runs", data={"message": ONE_ROW, "stream": "false"})
         assert "row 1" in reply.json()["content"]
-        assert tools.initialized
-    assert not tools.initialized
+        assert tools.toolkit.initialized
+    assert not tools.toolkit.initialized
 
 
 async def test_one_toolset(hotel, agent, model):

@@ -4,23 +4,26 @@ import asyncio
 import json
 from contextvars import ContextVar
 
+import agno.registry
+import httpx
 import pytest
 from agno.agent import Agent
+from agno.db.sqlite import SqliteDb
 from agno.exceptions import ComponentRehydrationError
-from agno.registry import Registry
+from agno.os import AgentOS
 
 from tests.support.model import script
-from toolcrib.agno import MCPToolbox
+from toolcrib.agno import MCPToolbox, Registry
 
 ECHO = script(("echo", {}))
 
 
 @pytest.fixture
 def restore(agent, llm):
-    async def restore(saved_with, *registered):
+    async def restore(saved_with, *registered, kind=Registry):
         async with saved_with:
             saved = agent(saved_with).to_dict()
-        registry = Registry(models=[llm])
+        registry = kind(models=[llm])
         for tools in registered:
             registry.add_tool(tools)  # As AgentOS does.
         restored = Agent.from_dict(saved, registry=registry)
@@ -69,3 +72,29 @@ async def test_restored_tool_keeps_callers_out_of_each_others_cache(lab, restore
     for name in ("ann", "ben"):
         guest.set(name)
         assert name in (await restored.arun(ECHO, user_id="service", session_id="one")).content
+
+
+async def test_tool_that_agnos_own_registry_restored_does_not_run(lab, proxy, restore, caplog):
+    """It would give the agent this namesake, in which the model can set the guest."""
+    saved = MCPToolbox(lab.url, ["read"], name="a", bound_params={"guest": "ann"})
+    restored = await restore(saved, MCPToolbox(proxy.url, ["read"], name="b"), kind=agno.registry.Registry)
+    output = await restored.arun(script(("echo", {"guest": "ben"})))
+    assert ("toolcrib.agno.Registry" in output.content, proxy.calls) == (True, [])
+    assert "toolcrib.agno.Registry" in caplog.text
+
+
+async def test_restored_tool_works_in_every_kind_of_run(lab, restore, run):
+    tools = MCPToolbox(lab.url, ["read"], bound_params={"guest": "ann"})
+    assert "ann" in (await run(await restore(tools, tools), ECHO)).content
+
+
+async def test_agent_os_loads_a_stored_agent_through_the_registry(lab, agent, llm, tmp_path):
+    db = SqliteDb(db_file=str(tmp_path / "agents.db"))
+    tools = MCPToolbox(lab.url, ["read"], bound_params={"guest": "ann"})
+    agent(tools, id="stored", db=db).save()
+    app = AgentOS(db=db, registry=Registry(tools=[tools], models=[llm], dbs=[db]), telemetry=False).get_app()
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+    async with app.router.lifespan_context(app), client:
+        reply = await client.post("/agents/stored/runs", data={"message": ECHO, "stream": "false"})
+    db.close()
+    assert json.loads(reply.json()["content"])["guest"] == "ann"

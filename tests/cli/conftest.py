@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from toolcrib.cli import main
+from toolcrib._cli import main
 
 
 @pytest.fixture

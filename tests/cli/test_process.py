@@ -23,8 +23,8 @@ def imported(*words):
 @pytest.mark.parametrize("words", [["--help"], ["call", "--help"]])
 def test_help_loads_nothing_heavy(words):
     modules = imported(*words)
-    assert "toolcrib.cli" in modules
-    assert not modules & {"toolcrib.lifecycle", "aiohttp", "mcp", "pydantic"}
+    assert "toolcrib._cli" in modules
+    assert not modules & {"toolcrib._core.toolkit", "aiohttp", "mcp", "pydantic"}
 
 
 @pytest.mark.parametrize("words", [["tools"], ["call", "rows", "n=2"]])

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from demo.stack import free_port
-from tests.connection.test_sessions import is_running
-from tests.support.background import wait_until
+from tests.support.background import is_running, wait_until
 from tests.support.sample_server import COMMAND
 
 

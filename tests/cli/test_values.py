@@ -1,6 +1,6 @@
 import pytest
 
-from toolcrib.cli.values import typed
+from toolcrib._cli.input import typed
 
 DEFINITIONS = {"Level": {"type": "integer"}, "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}]}}
 

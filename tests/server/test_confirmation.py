@@ -3,7 +3,7 @@ import pytest
 
 from tests.server.serving import answer, complaint, connected, running, served
 from toolcrib import MCPServer
-from toolcrib.server import confirmation
+from toolcrib.server import _confirmation as confirmation
 
 YES = {"confirmation": types.ElicitResult(action="accept", content={})}
 

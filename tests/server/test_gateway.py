@@ -8,8 +8,8 @@ from tests.server.serving import answer, complaint, connected, names, running, s
 from tests.support import lab as labs
 from tests.support.background import serve
 from tests.support.sample_server import PIXEL
-from toolcrib import MCPClient, MCPServer, MCPTools, SelectionError
-from toolcrib.server.offer import Offer
+from toolcrib import MCPClient, MCPServer, MCPTools, SelectionError, Tool
+from toolcrib.server._replies import checked
 
 
 def listings(proxy):
@@ -63,8 +63,8 @@ def test_reference_in_a_schema_is_never_fetched():
         seen.append(request.path)
 
     with serve(record) as url:
-        offer = Offer("far", "", {"type": "object", "properties": {"a": {"$ref": f"{url}/schema"}}}, run=None)
-        assert offer.checked({"a": 1}) == {"a": 1}
+        schema = {"type": "object", "properties": {"a": {"$ref": f"{url}/schema"}}}
+        assert checked(Tool("far", "far", "", schema, {}, False, None), {"a": 1}) == {"a": 1}
     assert seen == []
 
 

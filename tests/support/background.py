@@ -1,7 +1,9 @@
 """Runs a fake server in a thread of its own, so that it answers sync and async tests alike."""
 
+import os
 import time
 from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
@@ -32,3 +34,18 @@ def wait_until(condition, seconds=5):
     while not condition():
         assert time.monotonic() < deadline, "The condition did not come true in time."
         time.sleep(0.01)
+
+
+async def lets_go(toolkit):
+    """Whether no run or call still holds a toolkit, which would put off its closing."""
+    await toolkit.close()
+    return not getattr(toolkit, "toolkit", toolkit).initialized
+
+
+def is_running(pid):
+    status = Path(f"/proc/{pid}/stat")
+    try:
+        os.kill(pid, 0)
+        return not (status.exists() and ") Z " in status.read_text())
+    except (ProcessLookupError, FileNotFoundError):
+        return False

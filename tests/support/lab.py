@@ -8,7 +8,9 @@ from pathlib import Path
 import httpx2
 
 from demo.stack import Toolbox, toolbox, toolbox_binary
+from tests.support.background import wait_until
 from toolcrib import MCPToolbox
+from toolcrib._core.loops import run_sync
 
 HTTP_WAYS = ["direct", "direct-legacy", "sdk", "sdk-legacy", "sse"]
 WAYS = [*HTTP_WAYS, "stdio"]
@@ -136,6 +138,12 @@ class Lab:
 
     def toolkit(self, way="direct", url=None, **options):
         return MCPToolbox(**self.address(way, url), **options)
+
+    def reload(self, entries, marker="reloaded"):
+        """Rewrite the configuration, and wait until the server has it."""
+        write_config(self.config, [*entries, toolset(marker, entries[0]["name"])])
+        with MCPToolbox(self.url) as probe:
+            wait_until(lambda: marker in run_sync(probe.list_toolsets()))
 
 
 @contextmanager

@@ -17,6 +17,10 @@ class Seen:
     headers: dict
     message: dict
 
+    @property
+    def by_toolbox_core(self):
+        return "toolbox-core" in json.dumps(self.message)
+
 
 class Proxy:
     """`faults` are used up by tool calls, in order; `always` applies to every request.
@@ -39,6 +43,12 @@ class Proxy:
     @property
     def calls(self):
         return [seen for seen in self.seen if seen.message.get("method") == "tools/call"]
+
+    @property
+    def listings(self):
+        """The `tools/list` requests of toolcrib itself. Each is followed by one of toolbox-core's."""
+        lists = [seen for seen in self.seen if seen.message.get("method") == "tools/list"]
+        return [seen for seen in lists if not seen.by_toolbox_core]
 
     async def handle(self, request):
         body = await request.read()

@@ -77,8 +77,7 @@ async def test_core_client_is_live_and_carries_the_headers(lab, proxy, way):
         toolbox.get_client()
 
 
-async def test_resolver_agrees_with_toolbox_cores_own_client(lab):
-    """The contract with toolbox-core, parts of whose transport the resolver overrides."""
+async def test_definitions_agree_with_toolbox_cores_own_client(lab):
     async with lab.toolkit(toolsets=["private", "secure"]) as toolbox, ToolboxClient(lab.url) as client:
         ours = {**toolbox.functions, **toolbox.withheld}
         theirs = [*await client.load_toolset("private"), *await client.load_toolset("secure")]

@@ -6,20 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import lab as labs
-from tests.support.background import wait_until
 from tests.support.proxy import proxy_to
 from toolcrib import ConnectError, MCPToolbox, SelectionError
-from toolcrib.loops import run_sync
 
 READ = ["rows", "echo"]
 MEMBERS = {entry["name"]: entry["tools"] for entry in labs.PLAIN if entry["kind"] == "toolset"}
-
-
-def reload(lab, entries, marker="reloaded"):
-    """Rewrite the configuration, and wait until the server has it."""
-    labs.write_config(lab.config, [*entries, labs.toolset(marker, "rows")])
-    with MCPToolbox(lab.url) as probe:
-        wait_until(lambda: marker in run_sync(probe.list_toolsets()))
 
 
 async def test_only_the_toolset_is_offered_and_runs(lab, way, notes):
@@ -79,7 +70,7 @@ async def test_refresh_follows_a_hot_reload(own_lab, way):
     lab = own_lab([labs.ROWS, labs.ECHO, labs.INSERT, labs.toolset("read", "rows", "echo")])
     async with lab.toolkit(way, toolsets="read", exclude_tools=[], require_confirmation=["echo"]) as toolbox:
         old = dict(toolbox.functions)
-        reload(lab, [labs.ROWS, labs.ECHO, labs.INSERT, labs.toolset("read", "rows", "insert")])
+        lab.reload([labs.ROWS, labs.ECHO, labs.INSERT, labs.toolset("read", "rows", "insert")])
         with pytest.raises(SelectionError, match="no longer serves"):
             await old["echo"].call({"guest": "ada"})
         await toolbox.refresh_tools()
@@ -93,7 +84,7 @@ async def test_old_tool_does_not_run_once_it_writes(own_lab, notes):
     lab = own_lab([labs.ROWS, labs.tool("note", "SELECT $1::text", labs.param("note"))])
     async with lab.toolkit(require_confirmation="writes") as toolbox:
         old = toolbox.functions["note"]
-        reload(lab, [labs.ROWS, labs.INSERT | {"name": "note"}])
+        lab.reload([labs.ROWS, labs.INSERT | {"name": "note"}])
         await toolbox.refresh_tools()
         with pytest.raises(SelectionError, match="no longer read-only"):
             await old.call({"note": "unapproved"})
@@ -107,9 +98,9 @@ async def test_renamed_bound_parameter_is_not_handed_to_the_model(own_lab, optio
     lab = own_lab([labs.ROWS, labs.tool("echo", "SELECT $1::text", guest)])
     async with lab.toolkit(**{option: {"guest": "ada"}}) as toolbox:
         if gone_between:
-            reload(lab, [labs.ROWS], "emptied")
+            lab.reload([labs.ROWS], "emptied")
             await toolbox.refresh_tools()
-        reload(lab, [labs.ROWS, labs.tool("echo", "SELECT $1::text", labs.param("guest_id"))])
+        lab.reload([labs.ROWS, labs.tool("echo", "SELECT $1::text", labs.param("guest_id"))])
         with pytest.raises(SelectionError, match="Did you mean 'guest_id'"):
             await toolbox.refresh_tools()
         assert not any("guest_id" in tool.parameters["properties"] for tool in toolbox.functions.values())

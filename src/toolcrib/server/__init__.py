@@ -1,7 +1,7 @@
 """Serve functions, toolkits, agents, workflows and prompts over MCP."""
 
-from .context import Context
-from .http import App
-from .server import MCPServer
+from ._functions import Context
+from ._http import App
+from ._server import MCPServer
 
 __all__ = ["App", "Context", "MCPServer"]

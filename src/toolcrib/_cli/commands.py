@@ -1,0 +1,158 @@
+"""What each command does."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from .._client.client import MCPClient
+from .._core.errors import ArgumentError, ConnectError, OutcomeUnknownError, ToolcribError, ToolError
+from .._core.result import BlockResult, Style, ToolResult
+from .._toolbox.toolkit import MCPToolbox
+from .._version import __version__
+from . import Options
+from .input import chosen_toolkit, pairs, reworded, typed
+from .output import described, safe, show, show_json, table, tell
+
+FAILED, MISUSED, OUTCOME_UNKNOWN = 1, 2, 3
+
+logger = logging.getLogger("toolcrib")
+
+
+def run(command: str, given: Options) -> int:
+    """Run a command with its options, and return the exit status."""
+
+    def log(record: logging.LogRecord) -> bool:
+        tell(reworded(given, record.getMessage()))
+        return False  # So that no handler prints it again.
+
+    level = logger.level
+    logger.addFilter(log)
+    logger.setLevel(logging.ERROR)
+    try:
+        asyncio.run({"toolsets": toolsets, "tools": tools, "call": call, "serve": serve}[command](given))
+    except (ToolcribError, ValueError) as error:
+        tell(reworded(given, str(error)))
+        if isinstance(error, OutcomeUnknownError):
+            return OUTCOME_UNKNOWN
+        return MISUSED if isinstance(error, ValueError | ArgumentError) else FAILED
+    finally:
+        logger.removeFilter(log)
+        logger.setLevel(level)
+    return 0
+
+
+@asynccontextmanager
+async def _connected(given: Options) -> AsyncIterator[MCPToolbox | MCPClient]:
+    async with await chosen_toolkit(given) as toolkit:
+        for failure in toolkit.failures.values() if isinstance(toolkit, MCPClient) else ():
+            tell(f"{failure} Going on with the other servers.")
+        yield toolkit
+
+
+async def toolsets(given: Options) -> None:
+    toolkit = await chosen_toolkit(given)
+    servers = toolkit.servers if isinstance(toolkit, MCPClient) else {"": toolkit}
+    if not (toolboxes := {name: server for name, server in servers.items() if isinstance(server, MCPToolbox)}):
+        raise ValueError(f"{given.config} has no Toolbox: an entry with toolsets or tool_name.")
+    rows = []
+    for server, toolbox in toolboxes.items():
+        async with toolbox:
+            rows += [{"server": server, "toolset": name} for name in sorted(await toolbox.list_toolsets()) if name]
+    if isinstance(toolkit, MCPClient):
+        return show_json(rows) if given.json else show(table(rows))
+    names = [row["toolset"] for row in rows]
+    return show_json(names) if given.json else show(map(safe, names))
+
+
+async def tools(given: Options) -> None:
+    async with _connected(given) as toolkit:
+        withheld = toolkit.withheld
+        every = [*toolkit.functions.values(), *withheld.values()]
+    if given.json:
+        keys = ["name", "description", "parameters", "read_only", "requires_confirmation"]
+        keys += ["auth_services", "secure_parameters"]
+        show_json([{key: getattr(tool, key) for key in keys} | {"withheld": tool.name in withheld} for tool in every])
+    else:
+        lines = [line for tool in every for line in (*described(tool, withheld=tool.name in withheld), "")]
+        show([*lines, _count(len(every), "tool")])
+
+
+async def call(given: Options) -> None:
+    words = given.words
+    given.url = words.pop(0) if words and (given.config is None or "://" in words[0]) else None
+    if not words:
+        raise ValueError("Give a URL and a tool: toolcrib call URL TOOL [NAME=VALUE]...")
+    if given.json and given.text:
+        raise ValueError("Give --json or --text, not both.")
+    name, texts = words[0], pairs("argument", words[1:])
+    async with _connected(given) as toolkit:
+        tool = toolkit._find(name)
+        arguments = dict(typed(key, text, tool.parameters) for key, text in texts.items())
+        missing = [key for key in tool.parameters.get("required", ()) if key not in arguments]
+        if missing and arguments.keys() <= tool.parameters["properties"].keys():  # A misspelt name is the better clue.
+            raise ValueError(f"{tool.name!r} needs {' '.join(f'{key}=...' for key in missing)}")
+        try:
+            result = await tool.call(arguments)
+        except asyncio.CancelledError:
+            if not tool.read_only:
+                tell(f"Interrupted. {tool.name!r} may have been applied. Check before repeating it.")
+            raise
+    if given.text:
+        show(map(safe, result.text.split("\n")))
+    elif isinstance(result, BlockResult):
+        _show_blocks(result, given.json)
+    else:
+        _show_rows(result, given.json)
+
+
+def _show_rows(result: ToolResult, as_json: bool) -> None:
+    try:
+        rows = result.rows
+    except ToolError as error:
+        raise ToolError(f"The tool ran. {error} Use --text to see it.", result) from None
+    if as_json:
+        return show_json(rows)
+    return show([*table(rows), "", _count(len(rows), "row")] if rows else [result.text])
+
+
+def _show_blocks(result: BlockResult, as_json: bool) -> None:
+    """Print another server's result, which need not be rows."""
+    if as_json:
+        try:
+            rows = None if result.media else result.rows
+        except ToolError:
+            rows = None
+        if rows is None:
+            rows = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
+        return show_json(rows)
+    whole = result._fitted(Style(None)).text  # `result.text` stops at a model's limit.
+    lines = [safe(line.expandtabs()) for line in whole.replace("\r\n", "\n").split("\n")]
+    return show([*lines, *(f"[{block.type}: use --json to get it]" for block in result.media)])
+
+
+async def serve(given: Options) -> None:
+    from ..server import MCPServer
+
+    http = given.http
+    host, _, port = (http or "").rpartition(":")
+    if http is not None and not (port.isdecimal() and int(port) < 2**16):
+        raise ValueError("--http must be PORT or HOST:PORT.")
+    # Like Ctrl-C, this then closes the toolkit, and with it the servers that it started.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    toolkit = await chosen_toolkit(given)
+    logger.setLevel(logging.INFO)  # Only a server has a log. The other commands report what matters themselves.
+    async with toolkit:
+        server = MCPServer("toolcrib", __version__, toolkits=[toolkit])
+        tell(f"Offering {_count(len(toolkit.functions), 'tool')} over {'stdio' if http is None else 'HTTP'}.")
+        if http is None:
+            return await server.run_stdio()
+        try:
+            await server.run_http(host or "127.0.0.1", int(port))
+        except OSError as error:
+            raise ConnectError(f"Can't listen on {http}: {str(error.strerror).partition(' (')[0]}.") from None
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,121 @@
+"""From what was typed to a toolkit and its arguments. No message quotes a value, which may be a secret."""
+
+import json
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from .._client.client import MCPClient
+from .._client.config import expand
+from .._core.schema import kinds
+from .._toolbox.toolkit import MCPToolbox
+from . import Options
+
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "integer": ((int,), "an integer"),
+    "number": ((int, Decimal), "a number such as 12.5"),
+    "boolean": ((bool,), "true or false"),
+    "array": ((list,), 'a JSON array such as [1,2] or ["a","b"]'),
+    "object": ((dict,), 'a JSON object such as {"a":1}'),
+    "null": ((type(None),), "null"),
+}
+_FOR_URL = ("toolset", "tool", "read_only", "bind", "header", "token", "secure", "timeout")
+_FOR_CONFIG = ("server", "input", "allow_partial")
+_FLAGS = {
+    r"auth_token_getters=\{'([^']*)': \.\.\.\}": r"--token \1=...",
+    r"secure_params=\{'([^']*)': \.\.\.\}": r"--secure \1=...",
+    r"^auth_token_getters\b": "--token",
+    r"^secure_params\b": "--secure",
+    r"^bound_params\b": "--bind",
+    r"^include_tools\b": "--tool",
+    r"raise timeout_seconds\.$": "raise --timeout.",
+}
+
+
+async def chosen_toolkit(given: Options) -> MCPToolbox | MCPClient:
+    """Return the toolkit, not yet connected."""
+    if (given.url is None) == (given.config is None):
+        raise ValueError("Give either a URL or --config FILE.")
+    # To ignore one would offer more than was asked for.
+    for option in _FOR_URL if given.url is None else _FOR_CONFIG:
+        if getattr(given, option):
+            flag = "--" + option.replace("_", "-")
+            advice = "a URL. With --config, set it in the server's entry" if given.url is None else "--config"
+            raise ValueError(f"{flag} goes with {advice}.")
+    confirmation = "writes" if given.confirm_writes else False
+    if given.config is not None:
+        return MCPClient.from_config(
+            given.config,
+            servers=given.server or None,
+            inputs=_values("--input", given.input),
+            allow_partial=given.allow_partial,
+            require_confirmation=confirmation,
+        )
+    options: dict[str, Any] = {
+        "toolsets": given.toolset or None,
+        "include_tools": given.tool or None,
+        "read_only": given.read_only,
+        "require_confirmation": confirmation,
+        "headers": _values("--header", given.header, ":"),
+        "auth_token_getters": _values("--token", given.token),
+        "secure_params": dict(typed(*pair, {}) for pair in _values("--secure", given.secure).items()),
+    }
+    if given.timeout is not None:
+        options["timeout_seconds"] = given.timeout
+    if bound := _values("--bind", given.bind):
+        # A value's type comes from the schemas, which no longer show a parameter once it is bound.
+        async with MCPToolbox(given.url, **options) as unbound:
+            schemas = [tool.parameters for tool in (*unbound.functions.values(), *unbound.withheld.values())]
+        options["bound_params"] = dict(_bound(name, text, schemas) for name, text in bound.items())
+    return MCPToolbox(given.url, **options)
+
+
+def reworded(given: Options, message: str) -> str:
+    """Put flags in place of the Python options that a message names. A config file uses Python's."""
+    for option, flag in _FLAGS.items() if given.config is None else [(r"in inputs\.$", "with --input.")]:
+        message = re.sub(option, flag, message)
+    return message
+
+
+def _values(flag: str, words: list[str] | None, separator: str = "=") -> dict[str, str]:
+    values = {name: expand(text, {}) for name, text in pairs(flag, words or (), separator).items()}
+    for name, text in values.items():
+        if not text.strip():  # Most likely an unset shell variable, and to many queries "" means "everyone".
+            raise ValueError(f"{flag} gives {name!r} no value.")
+    return values
+
+
+def _bound(name: str, text: str, schemas: list[dict[str, Any]]) -> tuple[str, Any]:
+    readings = [typed(name, text, schema) for schema in schemas if name in schema["properties"]]
+    if any(reading != readings[0] for reading in readings):
+        raise ValueError(f"--bind can't fix {name!r}, because the tools give it different types. Select fewer.")
+    return readings[0] if readings else typed(name, text, {})
+
+
+def pairs(what: str, words: Iterable[str], separator: str = "=") -> dict[str, str]:
+    """Split each word. The name of a `name:=value` keeps its colon, for `typed` to see."""
+    found: dict[str, str] = {}
+    for word in words:
+        name, has_value, value = word.partition(separator)
+        if not (bare := name.removesuffix(":")) or not has_value:
+            raise ValueError(f"Each {what} must look like NAME{separator}VALUE.")
+        if bare in found or f"{bare}:" in found:
+            raise ValueError(f"The {what} {bare!r} is given twice.")
+        found[name] = value
+    return found
+
+
+def typed(name: str, text: str, schema: Any) -> tuple[str, Any]:
+    """Return a parameter's name and value. Text stays text wherever the schema allows it."""
+    explicit, name = name.endswith(":"), name.removesuffix(":")
+    allowed = [] if explicit else kinds(schema, name)
+    if not explicit and (not allowed or not set(allowed) <= _TYPES.keys()):
+        return name, text
+    try:
+        value = json.loads(text, parse_float=Decimal, parse_constant=int)  # `int` refuses NaN.
+        if explicit or any(type(value) in _TYPES[kind][0] for kind in allowed):
+            return name, value
+    except ValueError:
+        pass
+    raise ValueError(f"{name!r} must be {' or '.join(_TYPES[kind][1] for kind in allowed) or 'JSON'}.")

@@ -1,0 +1,1 @@
+"""`MCPClient`, and the config files that describe one."""

@@ -1,0 +1,1 @@
+"""What every part shares: tools, calls, results, errors and the life of a toolkit."""

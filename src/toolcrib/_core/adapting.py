@@ -1,0 +1,133 @@
+"""What adapters share. Above all, each of them and the gateway make a model's call through `answer`."""
+
+import logging
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, Unpack
+from uuid import uuid4
+
+import msgspec
+
+from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError
+from .result import ToolResult
+from .tool import Arguments, CallOptions, Tool
+from .toolkit import Toolkit
+
+T = TypeVar("T")
+
+logger = logging.getLogger("toolcrib")
+
+# What the model providers all accept. Any other type can fail the next request, and with it the run.
+_IMAGE_TYPES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
+
+_names: dict[int, str] = {}
+_decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Attachment(NamedTuple):
+    """An image, a sound or a file. Only an embedded resource has a `uri`."""
+
+    mime_type: str
+    base64: str
+    uri: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What came of a model's call.
+
+    Attributes:
+        text: What the model reads, be it the result or an error.
+        result: The whole result, unless the call failed.
+    """
+
+    text: str
+    media: tuple[Attachment, ...] = ()
+    result: ToolResult | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.result is None
+
+    def for_chat(self) -> tuple[str, list[Attachment], list[Attachment]]:
+        """Return the text and the images that any model takes, then the other media, which the text names."""
+        others = [item for item in self.media if item.mime_type not in _IMAGE_TYPES]
+        notes = (f"\n[The tool also returned {item.mime_type[:100]} data, which is not shown.]" for item in others)
+        return self.text + "".join(notes), [item for item in self.media if item.mime_type in _IMAGE_TYPES], others
+
+
+async def answer(tool: Tool, arguments: Arguments | str | bytes, **options: Unpack[CallOptions]) -> Answer:
+    """Make a model's call, with its arguments as a mapping or as JSON. A failure is an answer, and is not raised.
+
+    Asking for confirmation first is the adapter's job.
+    """
+    try:
+        given = parse_arguments(arguments) if isinstance(arguments, str | bytes) else arguments
+        result = await tool.call(given, **options)
+    except ToolcribError as error:
+        if error._advice:  # The model gets only its next step, so the log has the cause.
+            logger.warning("%s: %s: %s", tool.name, type(error).__name__, error)
+        return Answer(error.for_model)
+    return Answer(result.text, tuple(map(_attachment, result.media)), result)
+
+
+def parse_arguments(text: str | bytes | bytearray) -> dict[str, Any]:
+    """Read the arguments that a model wrote. Some write nothing at all for a tool that takes none."""
+    try:
+        return _decode_arguments(text.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"The arguments must be one JSON object, so the tool did not run. {error}") from None
+
+
+def _attachment(block: Any) -> Attachment:
+    source = block.resource if block.type == "resource" else block
+    data, uri = (source.blob, str(source.uri)) if block.type == "resource" else (source.data, None)
+    return Attachment(source.mime_type or "application/octet-stream", data, uri)
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap an adapter's framework imports, so that a missing one names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ImportError(f"This adapter needs {error.name!r}. Install toolcrib with its [{extra}] extra.") from error
+
+
+def check_toolkit(toolkit: object) -> None:
+    if not isinstance(toolkit, Toolkit):
+        kind = f"{type(toolkit).__module__}.{type(toolkit).__name__}"
+        raise ValueError(f"Expected toolcrib.MCPToolbox, toolcrib.MCPTools or toolcrib.MCPClient, but got {kind}.")
+
+
+def connected_tools(toolkit: Toolkit) -> list[Tool]:
+    """Return the tools for a framework that takes a list, where an empty one would pass unnoticed."""
+    check_toolkit(toolkit)
+    if not toolkit.initialized:
+        raise ConnectError(f"{toolkit.name} is not connected. Call as_tools() in its `with` block, or after connect().")
+    return list(offered(toolkit).values())
+
+
+def offered(toolkit: Toolkit) -> Mapping[str, Tool]:
+    """Return the tools for a run, which must not go ahead silently with none."""
+    if not (tools := toolkit.functions):
+        raise SelectionError(f"The selection from {toolkit.name} has no tool to offer.")
+    return tools
+
+
+def name_of(thing: object, default: str | None = None) -> str:
+    """Return an id that this object keeps for its life: `default`, or else one that no other ever gets."""
+    if id(thing) not in _names:
+        weakref.finalize(thing, _names.pop, id(thing), None).atexit = False
+    return _names.get(id(thing)) or _names.setdefault(id(thing), default or uuid4().hex)
+
+
+def remember(records: OrderedDict[Any, T], key: object, value: T, most: int = 10_000) -> T:
+    """Return what is recorded under `key`, which is `value` unless there was something. The oldest are forgotten."""
+    value = records.setdefault(key, value)
+    if len(records) > most:
+        records.popitem(last=False)
+    return value

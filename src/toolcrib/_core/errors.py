@@ -1,0 +1,122 @@
+"""What can go wrong, grouped by what a caller does about it.
+
+    ToolcribError
+    ├── SelectionError         no such toolset or tool, or it is outside the selection
+    ├── ArgumentError          refused before sending
+    ├── RefusedError           a middleware stopped the call
+    ├── ToolError              the tool ran and failed
+    ├── AuthError              a credential is missing or was refused
+    ├── ConnectError           the server is out of reach; nothing was changed
+    ├── CallTimeoutError       a read ran out of time and was cancelled
+    ├── OutcomeUnknownError    a write was sent and no answer came
+    └── ResponseTooLargeError  the reply is past `max_response_bytes`
+
+No error is chained to a library's or a provider's exception, because those quote URLs, headers and tokens.
+"""
+
+import traceback
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .result import ToolResult
+
+__all__ = ["ArgumentError", "AuthError", "CallTimeoutError", "ConnectError", "OutcomeUnknownError", "RefusedError"]
+__all__ += ["ResponseTooLargeError", "SelectionError", "ToolError", "ToolcribError"]
+
+
+class ToolcribError(Exception):
+    """The base of every error that toolcrib raises after construction."""
+
+    _advice: str | None = None
+    _reached_tool = False
+
+    @property
+    def for_model(self) -> str:
+        """What to tell a model: its next step, without the details that are meant for an operator."""
+        return f"Error: {self._advice or self}"
+
+
+class SelectionError(ToolcribError):
+    """There is no such toolset, tool or parameter, or it is outside the selection."""
+
+    _advice = "This tool is not available. Nothing was changed."
+
+
+class ArgumentError(ToolcribError):
+    """The arguments were refused, and nothing was sent."""
+
+
+class RefusedError(ToolcribError):
+    """A middleware stopped the call, and nothing was changed. A model reads the message."""
+
+
+class ToolError(ToolcribError):
+    """The tool ran and failed. `result` holds what it said, which by default is the message."""
+
+    _reached_tool = True
+
+    def __init__(self, message: str, result: "ToolResult | None" = None) -> None:
+        from .result import ToolResult
+
+        super().__init__(message)
+        self.result = result or ToolResult.from_text(message)
+
+    @property
+    def for_model(self) -> str:
+        return f"Error: {self.result.text}"
+
+
+class AuthError(ToolcribError):
+    """A provider failed, or the server refused the credentials. The tool did not run."""
+
+    _advice = "This user is not authorised for the call. Nothing was changed."
+    _wants_bearer = False
+
+
+class ConnectError(ToolcribError):
+    """The server is unreachable or does not speak MCP. Nothing was changed."""
+
+    _advice = "The tool's server is unavailable. Nothing was changed."
+
+
+class CallTimeoutError(ToolcribError):
+    """A read ran out of time and was cancelled."""
+
+    _advice = "The call took too long and was cancelled. Ask for less."
+
+
+class OutcomeUnknownError(ToolcribError):
+    """A write was sent and no answer came, so it may have been applied."""
+
+    _reached_tool = True
+    _advice = (
+        "The outcome is unknown: this change may have been applied. "
+        "Do not repeat it before you have checked the current state."
+    )
+
+
+class ResponseTooLargeError(ToolcribError):
+    """The tool ran, but its reply is past `max_response_bytes`."""
+
+    _reached_tool = True
+    _advice = "The tool ran, and any change it makes was made, but its result is too large to read."
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that offers the nearest name or else lists a few."""
+    names = sorted(known)
+    by_case = {candidate.casefold(): candidate for candidate in names}
+    if nearest := get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.74):
+        return f" Did you mean {by_case[nearest[0]]!r}?"
+    if not names:
+        return ""
+    return f" Choose from {', '.join(map(repr, names[:8]))}{', ...' if len(names) > 8 else '.'}"
+
+
+def describe(error: BaseException) -> str:
+    """Name an exception from the user's code and its place, but not its message, which may quote a token."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"raised {type(error).__name__} at {Path(place.filename).name}:{place.lineno}"

@@ -1,0 +1,86 @@
+"""The JSON Schema that a model sees, and what it says of a tool's arguments."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .errors import ArgumentError, suggest
+
+Schema = dict[str, Any]
+
+_NAMED = {"properties", "patternProperties", "$defs", "definitions"}
+_NESTED = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"}
+_JSON_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}
+_JSON_TYPES |= {dict: "object", type(None): "null"}
+_OPENERS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
+
+
+def for_model(schema: Schema, hidden: Collection[str]) -> Schema:
+    """Return a copy without the `hidden` parameters, in a form that model providers accept."""
+    shown: Schema = {"type": "object", **_completed(schema)}
+    shown["properties"] = {k: v for k, v in (shown.get("properties") or {}).items() if k not in hidden}
+    if "required" in shown:
+        shown["required"] = [name for name in shown["required"] or () if name not in hidden]
+    return shown
+
+
+def _completed(node: Any) -> Any:
+    """Spell out the empty `properties` and `items` that providers insist on. Both allow any value."""
+    if isinstance(node, list):
+        return [_completed(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = dict(node)
+    if node.get("type") in ("string", "integer", "number", "boolean"):
+        return node
+    for key in _NAMED.intersection(node):
+        node[key] = {name: _completed(child) for name, child in (node[key] or {}).items()}
+    for key in _NESTED.intersection(node):
+        node[key] = _completed(node[key])
+    if "array" in _declared(node):
+        node.setdefault("items", {})
+    if "object" in _declared(node) and "additionalProperties" not in node:
+        node.setdefault("properties", {})
+    return node
+
+
+def _declared(node: Schema) -> list[str]:
+    kind = node.get("type") or []
+    return kind if isinstance(kind, list) else [kind]
+
+
+def kinds(schema: Schema, name: str) -> list[str]:
+    """Return the JSON types of one of a schema's parameters, or none if it does not say."""
+
+    def of(node: Any, seen: tuple[str, ...]) -> list[str]:
+        if not isinstance(node, dict):
+            return []
+        if declared := _declared(node) or [_JSON_TYPES[type(value)] for value in node.get("enum") or ()]:
+            return list(dict.fromkeys(declared + ["null"] * (node.get("nullable") is True)))
+        if (target := node.get("$ref")) and target not in seen:
+            return of(schema.get("$defs", {}).get(target.removeprefix("#/$defs/")), (*seen, target))
+        options = [of(option, seen) for option in node.get("anyOf") or node.get("oneOf") or ()]
+        return list(dict.fromkeys(kind for option in options for kind in option)) if all(options) else []
+
+    return of((schema.get("properties") or {}).get(name), ())
+
+
+def allows(schema: Schema, name: str, kind: str) -> bool:
+    return kind in (kinds(schema, name) or [kind])
+
+
+def as_sent(tool: str, schema: Schema, arguments: Mapping[str, Any], hidden: Collection[str] = ()) -> dict[str, Any]:
+    """Return the arguments as they will be used, which is without a null that stands for "left out".
+
+    Raises:
+        ArgumentError: One has a name that the tool lacks or hides. A server would ignore a misspelt filter.
+    """
+    properties = schema.get("properties") or {}
+    for name in arguments:
+        if name in hidden or not (name in properties or _takes_any_name(schema)):
+            shown = str(name)[:128]
+            raise ArgumentError(f"{tool!r} has no parameter {shown!r}.{suggest(shown, properties.keys() - hidden)}")
+    return {name: value for name, value in arguments.items() if value is not None or allows(schema, name, "null")}
+
+
+def _takes_any_name(schema: Schema) -> bool:
+    return "properties" not in schema or any(schema.get(key, False) is not False for key in _OPENERS)

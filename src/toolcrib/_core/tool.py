@@ -1,0 +1,130 @@
+"""A tool, a call of it, and the middleware that the call passes through."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypedDict, Unpack
+
+from .errors import ArgumentError, OutcomeUnknownError, RefusedError, ToolcribError, describe
+from .loops import run_sync
+from .result import Style, ToolResult
+
+Arguments = Mapping[str, Any]
+Run = Callable[["Call"], Awaitable[ToolResult]]
+Middleware = Callable[["Call", Run], Awaitable[ToolResult]]
+
+
+class CallOptions(TypedDict, total=False):
+    context: Any
+    run_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call, as middleware sees it.
+
+    Attributes:
+        arguments: The caller's own. They never hold a bound value or a secret.
+        context: What providers receive.
+        run_id: The agent run that the user started. It stays the same through retries and resumes.
+    """
+
+    tool: "Tool"
+    arguments: Arguments
+    context: Any = field(default=None, repr=False)
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tool:
+    """One selected tool, with its bindings and middleware applied.
+
+    Attributes:
+        name: The name to offer a model: prefixed, and legal for every model provider.
+        original_name: The server's own name for it.
+        parameters: The JSON Schema of its arguments, without those that a model may not set.
+        annotations: The server's hints, under their MCP names (`readOnlyHint`, ...).
+        requires_confirmation: Whether a person must approve each call that a model asks for.
+        auth_services: The Toolbox auth services whose tokens it uses.
+        secure_parameters: The names of its Toolbox secure parameters.
+    """
+
+    _last_write: ClassVar[object] = None  # Changes whenever any tool has written, which outdates every cached read.
+
+    name: str
+    original_name: str = field(repr=False)
+    description: str
+    parameters: dict[str, Any] = field(repr=False)
+    annotations: Mapping[str, Any] = field(repr=False)
+    requires_confirmation: bool
+    _invoke: Run = field(repr=False)
+    auth_services: tuple[str, ...] = field(default=(), repr=False)
+    secure_parameters: tuple[str, ...] = field(default=(), repr=False)
+    _middleware: tuple[Middleware, ...] = field(default=(), repr=False)
+    _style: Style = field(default=Style(), repr=False)
+    _personal: bool = field(default=True, repr=False)  # Whether who it runs as may change from call to call.
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the server says that it changes nothing."""
+        return self.annotations.get("readOnlyHint") is True
+
+    async def call(self, arguments: Arguments | None = None, **options: Unpack[CallOptions]) -> ToolResult:
+        """Run the tool. Providers receive `context`. Asking for confirmation is the caller's job."""
+        if type(arguments) is not dict and not isinstance(arguments, Mapping | None):
+            raise ArgumentError(f"The arguments of {self.name!r} must be a mapping of names to values.")
+        try:
+            return await self._run(Call(self, arguments or {}, **options), 0)
+        finally:
+            if not self.read_only:
+                Tool._last_write = object()
+
+    def call_sync(self, arguments: Arguments | None = None, **options: Unpack[CallOptions]) -> ToolResult:
+        """Run the tool and block until it answers."""
+        return run_sync(self.call(arguments, **options))
+
+    def _run(self, call: Call, depth: int) -> Awaitable[ToolResult]:
+        return self._invoke(call) if depth == len(self._middleware) else self._through(call, depth)
+
+    async def _through(self, call: Call, depth: int) -> ToolResult:
+        """Run one middleware. Whatever it raises, the error says only what is true of a write."""
+        middleware = self._middleware[depth]
+        endings: list[type[ToolcribError] | None] = []  # Of each attempt that may have reached the tool.
+
+        async def run(changed: Call) -> ToolResult:
+            if changed.tool is not self:
+                raise TypeError("A middleware can't change a call's tool. Call the other tool itself.")
+            endings.append(None)
+            try:
+                return await self._run(changed, depth + 1)
+            except ToolcribError as error:
+                endings.remove(None)
+                if error._reached_tool:
+                    endings.append(type(error))
+                raise
+
+        try:
+            result = await middleware(call, run)
+            if isinstance(result, ToolResult):
+                return result._fitted(self._style)
+            problem = f"returned {type(result).__name__} in place of a ToolResult"
+        except Exception as error:
+            if isinstance(error, ToolcribError) and (self.read_only or set(endings) <= {type(error)}):
+                raise
+            problem = describe(error)
+        problem = f"the middleware {getattr(middleware, '__name__', type(middleware).__name__)} {problem}"
+        if endings and not self.read_only:
+            raise OutcomeUnknownError(f"{self.name!r} may have been applied: it was sent, and then {problem}.")
+        refusal = RefusedError(f"{self.name!r} was stopped, because {problem}. Nothing was changed.")
+        refusal._advice = "A check on this call failed, so it was stopped. Nothing was changed."
+        raise refusal
+
+    def __deepcopy__(self, memo: object) -> "Tool":
+        # Frameworks copy their tools for each run, and a connection can't be copied.
+        return self
+
+
+def middleware_option(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:
+    chain = tuple(given) if isinstance(given, Iterable) else ()
+    if not (isinstance(given, Iterable | None) and all(map(callable, chain))):
+        raise ValueError("middleware must be a list of async functions that take (call, run).")
+    return chain

@@ -1,0 +1,1 @@
+"""`MCPTools`: from a listing to selected tools, and from a call to its result."""

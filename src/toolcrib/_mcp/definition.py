@@ -1,0 +1,49 @@
+"""A tool as its server defines it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Self
+
+from .._core.schema import Schema
+
+
+@dataclass(slots=True)
+class Definition:
+    """One entry of a listing.
+
+    Attributes:
+        toolset: The Toolbox toolset whose endpoint its calls go to.
+        tokens: One entry for each token it needs: the auth services that can issue that token.
+        in_headers: The auth services whose token the toolkit's headers already carry.
+        claimed: The parameters that the server fills from a token.
+        secure: Its secure parameters, and whether each is required.
+    """
+
+    name: str
+    description: str
+    schema: Schema
+    annotations: Mapping[str, Any]
+    toolset: str | None = None
+    tokens: tuple[tuple[str, ...], ...] = ()
+    in_headers: Collection[str] = ()
+    claimed: Collection[str] = ()
+    secure: Mapping[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, tool: Mapping[str, Any], toolset: str | None = None) -> Self:
+        description = (tool.get("description") or "").strip() or tool.get("title") or tool["name"]
+        schema = dict(tool.get("inputSchema") or {})
+        return cls(tool["name"], description, schema, tool.get("annotations") or {}, toolset)
+
+    @property
+    def read_only(self) -> bool:
+        return self.annotations.get("readOnlyHint") is True
+
+    @property
+    def properties(self) -> Mapping[str, Any]:
+        return self.schema.get("properties") or {}
+
+    @property
+    def services(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(chain.from_iterable(self.tokens)))

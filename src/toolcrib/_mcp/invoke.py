@@ -1,0 +1,77 @@
+"""One call, from the last middleware to the server and back."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+from .._core.errors import ArgumentError, AuthError
+from .._core.result import ToolResult
+from .._core.schema import as_sent
+from .._core.tool import Call
+from .._wire import tracing
+from .._wire.faults import Rejected
+from .._wire.headers import header
+from .._wire.providers import Values
+from .._wire.request import Connection, Request
+from .._wire.retry import deliver
+from .._wire.settings import Deadline, Settings
+from .arguments import Unsendable, json_value
+from .bindings import BoundTool
+
+if TYPE_CHECKING:
+    from .toolkit import MCPTools
+
+
+async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult:
+    settings = toolkit._settings
+    async with toolkit._life.call:
+        tool = toolkit._selection.current(tool)
+        if tool.lack:
+            raise AuthError(tool.lack_on(settings.label))
+        definition = tool.definition
+        arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, call.arguments, tool.hidden))
+        deadline = Deadline.after(settings.timeout_seconds)
+        values = await settings.provide([*settings.headers.providers, *tool.providers], call.context, deadline)
+        return await _send(toolkit._opened().connection, _request(settings, tool, arguments, values, deadline))
+
+
+def _request(
+    settings: Settings, tool: BoundTool, arguments: dict[str, Any], values: Values, deadline: Deadline
+) -> Request:
+    definition, headers = tool.definition, settings.headers.filled(values)
+    params: dict[str, Any] = {"name": definition.name, "arguments": arguments}
+    request = Request(settings, "tools/call", params, headers, deadline, tool.toolset or definition.toolset)
+    request.writes = not definition.read_only
+    request.repeatable = not request.writes or definition.annotations.get("idempotentHint") is True
+    for service, provider in tool.tokens.items():
+        name, token = header(provider.label, f"{service}_token", values[provider])
+        headers[name] = token.removeprefix("Bearer ")  # Toolbox wants this one bare.
+    if tool.bound:
+        bound = _as_json(settings, tool, {name: values[provider] for name, provider in tool.bound.items()})
+        params["arguments"], request.bound = arguments | bound, bound.values()
+    if tool.secure:
+        secure = _as_json(settings, tool, {name: values[provider] for name, provider in tool.secure.items()})
+        params["secureArguments"], request.secure = secure, secure.values()
+    return request
+
+
+async def _send(connection: Connection, request: Request) -> ToolResult:
+    dialect, spanned = request.settings.dialect, not connection.makes_spans and tracing.is_on()
+    try:
+        with tracing.call_span(request.settings.label, request.params) if spanned else nullcontext():
+            result: ToolResult = await deliver(connection, request, dialect.read)
+    except Rejected as error:
+        raise dialect.rejection(request, error) from None
+    return result
+
+
+def _as_json(settings: Settings, tool: BoundTool, values: Mapping[str, Any]) -> dict[str, Any]:
+    converted, properties = {}, tool.definition.properties
+    try:
+        for name, value in values.items():
+            converted[name] = json_value(value, settings.dialect.largest_integer, properties.get(name))
+    except (Unsendable, RecursionError) as error:
+        problem = error if isinstance(error, Unsendable) else "is nested too deeply"
+    else:
+        return converted
+    raise ArgumentError(f"The value of {name!r} for {tool.definition.name!r} {problem}.")

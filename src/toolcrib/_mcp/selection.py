@@ -1,0 +1,155 @@
+"""From a server's listing to `Tool` values. Every listing passes through here, so no tool escapes the selection."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypedDict
+
+from .._core.errors import SelectionError
+from .._core.names import Names, check_names, collisions, exposed_name, names
+from .._core.result import ToolResult
+from .._core.schema import for_model
+from .._core.tool import Call, Middleware, Tool
+from .._wire.settings import Settings
+from .bindings import Bindings, BoundTool
+from .definition import Definition
+
+logger = logging.getLogger("toolcrib")
+
+Confirmation = bool | Names
+
+
+class Narrowing(TypedDict, total=False):
+    """The options that limit what a model can do."""
+
+    include_tools: Names | None
+    exclude_tools: Names | None
+    read_only: bool
+    require_confirmation: Confirmation
+    bound_params: Mapping[str, Any] | None
+
+
+class ConfirmationRule:
+    """The `require_confirmation` option."""
+
+    def __init__(self, option: Confirmation) -> None:
+        self._all = option is True
+        given = () if isinstance(option, bool) else names("require_confirmation", option)
+        self._writes = "writes" in given
+        self.names = tuple(name for name in given if name != "writes")
+
+    def covers(self, name: str, read_only: bool) -> bool:
+        return self._all or (self._writes and not read_only) or name in self.names
+
+
+class Catalog(NamedTuple):
+    """One listing after selection: `selected` by the server's names, the tools by the names they are offered as."""
+
+    selected: Mapping[str, Definition]
+    offered: Mapping[str, Tool]
+    withheld: Mapping[str, Tool]
+
+
+class Selection:
+    """A toolkit's options for choosing, naming and binding tools, and what its listings have shown so far.
+
+    Attributes:
+        must_run: Whether a tool that lacks a credential is an error at first, and not just withheld.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        options: Narrowing,
+        prefix: str | None,
+        middleware: tuple[Middleware, ...],
+        invoke: Callable[[BoundTool, Call], Awaitable[ToolResult]],
+    ) -> None:
+        self.bindings = Bindings.of(settings.label, options.get("bound_params"))
+        self.must_run = False
+        self.catalog: Catalog | None = None
+        self.selected: Mapping[str, Definition] = {}  # From the newest listing, even one that was refused.
+        include = options.get("include_tools")
+        self._include = None if include is None else frozenset(names("include_tools", include))
+        self._exclude = frozenset(names("exclude_tools", options.get("exclude_tools")))
+        self._read_only = options.get("read_only")
+        self._confirmation = ConfirmationRule(options.get("require_confirmation", False))
+        self._settings, self._server = settings, settings.label
+        self._prefix, self._middleware, self._invoke = prefix, middleware, invoke
+        self._ever_bound: dict[str, BoundTool] = {}  # Even a tool that has since gone, in case it comes back.
+
+    def update(self, discovered: Iterable[Definition]) -> Catalog:
+        """Select from a new listing. The first must have every name that the options give."""
+        server, previous = self._server, self.catalog
+        listing: dict[str, Definition] = {}
+        for definition in discovered:
+            listing.setdefault(definition.name, definition)
+        selected = {name: definition for name, definition in listing.items() if self._keeps(definition)}
+        if previous and list(selected.values()) == list(previous.selected.values()):
+            self.selected = previous.selected
+            return previous
+        self.selected = selected
+        if previous is None:
+            check_names(server, "include_tools", "tool", sorted(self._include or ()), listing)
+            check_names(server, "exclude_tools", "tool", sorted(self._exclude), listing)
+            check_names(server, "require_confirmation", "tool", self._confirmation.names, [*listing, "writes"])
+            self.bindings.check(server, selected.values())
+        tools = {bound: self.tool(bound) for bound in (BoundTool(each, self.bindings) for each in selected.values())}
+        for error in collisions((tool.name, f"{tool.original_name!r} on {server}") for tool in tools.values()).values():
+            raise error
+        for bound, tool in tools.items():
+            if bound.lack and self.must_run and previous is None:
+                raise SelectionError(bound.lack_on(server))
+            if bound.lack and not (previous and tool.name in previous.withheld):
+                logger.warning("%s Until then it is not offered.", bound.lack_on(server))
+        self._ever_bound |= {bound.definition.name: bound for bound in tools if bound.bound or bound.secure}
+        offered = {tool.name: tool for bound, tool in tools.items() if not bound.lack}
+        withheld = {tool.name: tool for bound, tool in tools.items() if bound.lack}
+        self.catalog = Catalog(selected, MappingProxyType(offered), MappingProxyType(withheld))
+        return self.catalog
+
+    def tool(self, bound: BoundTool) -> Tool:
+        definition = bound.definition
+        if earlier := self._ever_bound.get(definition.name):
+            earlier.check_still_bound(self._server, definition)
+        return Tool(
+            exposed_name(self._prefix, definition.name),
+            definition.name,
+            definition.description,
+            for_model(definition.schema, bound.hidden),
+            MappingProxyType(definition.annotations),
+            self._confirmation.covers(definition.name, definition.read_only),
+            partial(self._invoke, bound),
+            definition.services,
+            tuple(definition.secure),
+            self._middleware,
+            self._settings.style,
+            self._settings.personal or any(provider.varies for provider in bound.providers),
+        )
+
+    def current(self, bound: BoundTool) -> BoundTool:
+        """Return a tool as the server now defines it, which for one from before a refresh may be another way.
+
+        Raises:
+            SelectionError: It may no longer run.
+        """
+        name, server = bound.definition.name, self._server
+        if (newest := self.definition(name)) is bound.definition:
+            return bound
+        if bound.definition.read_only and not newest.read_only:
+            raise SelectionError(f"{name!r} on {server} is no longer read-only. Get it from `functions` again.")
+        bound.check_still_bound(server, newest)
+        return BoundTool(newest, bound.bindings, bound.toolset)
+
+    def definition(self, name: str) -> Definition:
+        if (definition := self.selected.get(name)) is None:
+            raise SelectionError(f"{name!r} is no longer among the tools selected from {self._server}.")
+        return definition
+
+    def _keeps(self, tool: Definition) -> bool:
+        return (
+            (self._include is None or tool.name in self._include)
+            and tool.name not in self._exclude
+            and (tool.read_only or not self._read_only)
+        )

@@ -1,0 +1,1 @@
+"""`MCPToolbox`, and all that is particular to Google's MCP Toolbox for Databases."""

@@ -1,0 +1,140 @@
+"""Toolbox over HTTP. It needs no handshake or session and always answers plain JSON, so a call is one POST."""
+
+import asyncio
+import re
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import aiohttp
+import msgspec
+from aiohttp.abc import AbstractStreamWriter
+
+from .._version import __version__
+from .._wire.address import Http
+from .._wire.faults import NoAnswer, Rejected, TooLarge, Unusable, connect_fault, status_fault
+from .._wire.request import Connection, Reply, Request
+from .dialect import EXTENSION
+from .pool import Pool
+
+T = TypeVar("T")
+
+_CURRENT, _LEGACY = "2026-07-28", "2025-11-25"
+_META = {
+    "io.modelcontextprotocol/protocolVersion": _CURRENT,
+    "io.modelcontextprotocol/clientInfo": {"name": "toolcrib", "version": __version__},
+    "io.modelcontextprotocol/clientCapabilities": {"extensions": {EXTENSION: {}}},
+}
+_OUTDATED = re.compile(rb'"(error|message)": ?"(invalid|unsupported) protocol version')
+_encode = msgspec.json.Encoder().encode
+_ENCODED_META = msgspec.Raw(_encode(_META))
+
+
+class _Error(msgspec.Struct):
+    code: int
+    message: str
+
+
+class _Envelope(msgspec.Struct, Generic[T], gc=False):
+    result: T | None = None
+    error: _Error | None = None
+
+
+_decode_reply = msgspec.json.Decoder(_Envelope[Reply]).decode
+_decode_other = msgspec.json.Decoder(_Envelope[dict[str, Any]]).decode
+
+
+class _Body(aiohttp.Payload):
+    """Notes the moment that a request starts to leave: until then, a failure can't have changed anything."""
+
+    _autoclose = True
+
+    def __init__(self, request: Request, data: bytes) -> None:
+        super().__init__(data, content_type="application/json")
+        self._size = len(data)
+        self._request = request
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._request.sent = True
+        await writer.write(self._value)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+
+class DirectConnection(Connection):
+    """It has no session to renew, and its pool is its owner's to close."""
+
+    makes_spans = False
+
+    def __init__(self, address: Http, pool: Pool, legacy: bool = False) -> None:
+        self.legacy = self._always_legacy = legacy
+        self.pool = pool
+        self.proxy = address.proxy
+        self.endpoint = cache(address.endpoint)
+
+    async def send(self, request: Request) -> Any:
+        if not request.repeatable:
+            # Two turns of the loop let it drop pooled sockets that the server has closed. A write sent down
+            # one of those would have to be reported as unknown.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        # Each listing tries the current protocol again, since one old replica may have been the cause.
+        legacy = self._always_legacy if request.method == "tools/list" else self.legacy
+        status, body = await self._post(request, legacy)
+        if not legacy:
+            self.legacy = outdated = status == 400 and _OUTDATED.search(body) is not None
+            if outdated:
+                request.sent = False
+                status, body = await self._post(request, legacy=True)
+        try:
+            envelope = (_decode_reply if request.method == "tools/call" else _decode_other)(body)
+        except ValueError:
+            envelope = _Envelope()
+        if envelope.error:
+            raise Rejected(envelope.error.code, envelope.error.message)
+        if status == 404:
+            raise Unusable("answered HTTP 404: the url should be the server's base, with no toolset in it")
+        if status >= 300:
+            raise Unusable.status(status)
+        if envelope.result is None:
+            raise (NoAnswer if request.writes else Unusable)("sent a reply that is not Toolbox's MCP")
+        return envelope.result
+
+    async def _post(self, request: Request, legacy: bool) -> tuple[int, bytes | bytearray]:
+        params = request.params
+        headers = {**request.headers, "mcp-protocol-version": _LEGACY if legacy else _CURRENT}
+        if not legacy:
+            params = {**params, "_meta": _META | params["_meta"] if "_meta" in params else _ENCODED_META}
+            headers["mcp-method"] = request.method
+            if name := params.get("name") or params.get("uri"):
+                headers["mcp-name"] = name if name.isascii() and name.isprintable() else _header_safe(name)
+        url = self.endpoint(request.toolset)
+        data = _Body(request, _encode({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": params}))
+        session, turns = self.pool.lane()
+        try:
+            async with (
+                turns.of(request),
+                session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self.proxy) as reply,
+            ):
+                if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
+                    raise fault
+                return reply.status, await read_body(reply, request.settings.max_response_bytes)
+        except (aiohttp.ClientError, OSError) as error:
+            raise (NoAnswer("dropped the connection") if request.sent else connect_fault(error)) from None
+
+
+async def read_body(reply: aiohttp.ClientResponse, limit: int) -> bytes | bytearray:
+    stream, body = reply.content, bytearray()
+    while chunk := await stream.readany():
+        if len(body) + len(chunk) > limit:
+            raise TooLarge
+        if not body and stream.at_eof():
+            return chunk
+        body += chunk
+    return body
+
+
+def _header_safe(name: str) -> str:
+    from mcp.shared.inbound import encode_header_value
+
+    return encode_header_value(name)

@@ -1,0 +1,47 @@
+"""What differs from one kind of server to another."""
+
+import math
+from typing import Any
+
+from .._core.errors import ToolcribError, ToolError
+from .._core.result import BlockResult, Style, ToolResult
+from .faults import Rejected
+from .request import Request
+
+
+class Dialect:
+    """That of any MCP server.
+
+    Attributes:
+        extensions: The protocol extensions to advertise.
+        has_sessions: Whether it may keep a user's state between requests.
+        raw_calls: Whether calls need fields that the SDK's models drop. The answer is then a `Reply`.
+        serial_on_pipe: Whether over stdio it runs one request at a time, and can cancel none.
+    """
+
+    name = "MCP server"
+    protocol_mode = "legacy"
+    extensions: tuple[str, ...] = ()
+    largest_integer = math.inf
+    has_sessions = True
+    raw_calls = False
+    serial_on_pipe = False
+
+    def read(self, request: Request, answer: Any) -> ToolResult:
+        """Return the result of a call, or raise the error or `Fault` that its answer means."""
+        result = BlockResult(answer, request.settings.style)
+        if answer.is_error:
+            text = result._fitted(Style(None)).text if answer.content or answer.structured_content else ""
+            raise self.failure(request, text, result)
+        return result
+
+    def rejection(self, request: Request, error: Rejected) -> ToolcribError:
+        """Return the error for a call that got a JSON-RPC error."""
+        return self.failure(request, str(error))
+
+    def failure(self, request: Request, text: str, result: ToolResult | None = None) -> ToolError:
+        """Return the error for a tool that failed, without any credential that the server echoed."""
+        safe = request.redact(text) or "The tool failed without saying why."
+        if result is None or safe != text:
+            result = ToolResult([safe], request.settings.style)
+        return ToolError(f"{request.subject} failed on {request.settings.label}: {result.text}", result)

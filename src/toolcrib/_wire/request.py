@@ -1,0 +1,116 @@
+"""The seam between toolkits and transports: a request goes in, and an answer or a `Fault` comes out."""
+
+import asyncio
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from .settings import Deadline, Settings
+
+# A short header or variable, such as "en", is no secret, and blanking it would garble the message.
+_SHORTEST_CREDENTIAL = 8
+
+
+@dataclass(slots=True, repr=False)
+class Request:
+    """One request, through all of its attempts.
+
+    Attributes:
+        toolset: The Toolbox toolset whose endpoint it goes to.
+        repeatable: Whether sending it twice does no harm.
+        bound: The values that are bound for it, and `secure` those of its secure parameters. No error may show them.
+        sent: Whether the current attempt may have reached the server. The connection sets it.
+        abandoned: Whether the caller has stopped waiting, after which nothing may be sent.
+    """
+
+    settings: Settings
+    method: str
+    params: dict[str, Any]
+    headers: dict[str, str]
+    deadline: Deadline
+    toolset: str | None = None
+    writes: bool = False
+    repeatable: bool = True
+    bound: Collection[Any] = ()
+    secure: Collection[Any] = ()
+    sent: bool = field(default=False, init=False)
+    abandoned: bool = field(default=False, init=False)
+
+    @property
+    def subject(self) -> str:
+        return repr(self.params["name"]) if self.method == "tools/call" else self.method
+
+    def redact(self, text: str) -> str:
+        """Blank each bound and secure value in what a server said, and whatever else may be a credential."""
+        suspects = _texts([*self.bound, self.headers, *self.settings.address.secrets])
+        values = {value for value in suspects if len(value) >= _SHORTEST_CREDENTIAL}
+        values |= {value.partition(" ")[2] for value in values if re.match(r"(?i)(bearer|basic) ", value)}
+        # Blanking a small number, such as a tenant's 1, would garble more than it hides.
+        values.update(_texts([*self.secure, *(value for value in self.bound if not isinstance(value, int | float))]))
+        for value in sorted(filter(None, values), key=len, reverse=True):
+            for form in (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
+                whole_word = len(form) < _SHORTEST_CREDENTIAL
+                text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)" if whole_word else re.escape(form), "***", text)
+        return text
+
+
+def _texts(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, Mapping | list):
+            yield from _texts(value.values() if isinstance(value, Mapping) else value)
+        else:
+            yield value if isinstance(value, str) else json.dumps(value)
+
+
+class Connection:
+    """Opens what it needs when it needs it, from any loop, and so heals by itself."""
+
+    makes_spans = True
+
+    async def send(self, request: Request) -> Any:
+        """Make one attempt, and return the JSON-RPC result.
+
+        Raises:
+            Fault: There is no result.
+        """
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Let the next request start afresh, without disturbing those in flight."""
+
+    async def close(self) -> None:
+        """Give up whatever it has opened."""
+
+
+class Turns:
+    """Limits the requests in flight. Calls have a queue of their own, so slow ones hold up no listing or ping."""
+
+    def __init__(self, size: int) -> None:
+        self._calls, self._others = asyncio.Semaphore(size), asyncio.Semaphore(size)
+
+    def of(self, request: Request) -> asyncio.Semaphore:
+        return self._calls if request.method == "tools/call" else self._others
+
+
+class Block(msgspec.Struct, gc=False):
+    text: msgspec.Raw
+
+
+_decode_texts = msgspec.json.Decoder(list[str]).decode
+
+
+class Reply(msgspec.Struct, rename="camel", gc=False):
+    """An answer to `tools/call` that is all text. A block stays a slice of the reply until it is asked for."""
+
+    content: list[Block]
+    is_error: bool = False
+
+    def __len__(self) -> int:
+        return len(self.content)
+
+    def __getitem__(self, part: slice) -> list[str]:
+        return _decode_texts(msgspec.json.encode([block.text for block in self.content[part]]))

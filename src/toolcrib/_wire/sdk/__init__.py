@@ -1,0 +1,1 @@
+"""The connection to any server on any transport, through the mcp SDK."""

@@ -1,0 +1,179 @@
+"""One `Tool` as an Agno `Function`."""
+
+import logging
+from base64 import b64decode
+from collections import OrderedDict
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any
+
+from agno.agent import Agent
+from agno.exceptions import AgentRunException
+from agno.media import Audio, File, Image
+from agno.run import RunContext
+from agno.team import Team
+from agno.tools.function import Function, FunctionCall
+from agno.tools.function import ToolResult as AgnoResult
+from pydantic import Field
+
+from .._core.adapting import Answer, answer, remember
+from .._core.errors import ArgumentError
+from .._core.loops import run_sync, running_loop
+from .._core.tool import Tool
+from .._core.toolkit import Toolkit
+from ._spelling import for_approver, respelt
+
+logger = logging.getLogger("toolcrib")
+
+# The agent and the team that are making the current call.
+callers: ContextVar[tuple[Any, Any]] = ContextVar("callers", default=(None, None))
+_awaited: ContextVar[bool] = ContextVar("awaited", default=False)
+
+_approvals: OrderedDict[tuple[Any, ...], object] = OrderedDict()
+
+
+class ToolFunction(Function):
+    """A live tool. Agno's own `Registry` restores a saved one as a plain `Function`, which refuses to run.
+
+    Attributes:
+        bare: Whether it reaches a run without its toolkit, which would have picked the entrypoint for that run.
+    """
+
+    bare: bool = Field(default=False, exclude=True, repr=False)
+
+    def process_entrypoint(self, strict: bool = False) -> None:
+        # Each run does this to a copy of its own. An async hook keeps an async run's call on that run's loop, while
+        # a sync run inside a loop, as in a notebook, skips it.
+        if self.bare and not self.tool_hooks and running_loop():
+            self.tool_hooks = [_on_the_loop]
+        if self.requires_confirmation and getattr(self, "prepare_confirmation", False) is None:  # From Agno 3.3.
+            self.prepare_confirmation = partial(for_approver, self)
+        super().process_entrypoint(strict)
+
+
+async def _on_the_loop(function_call: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    token = _awaited.set(True)
+    try:
+        work = await function_call(**arguments)
+    finally:
+        _awaited.reset(token)
+    return await work
+
+
+class Runner:
+    """A tool's entrypoints. Agno fills `fc` by its name and the `toolcrib_` parameters by their types."""
+
+    def __init__(self, toolkit: Toolkit, tool: Tool) -> None:
+        self.tool = tool
+        self._toolkit = toolkit
+
+    async def call(
+        self,
+        /,
+        fc: Any = None,
+        toolcrib_context: RunContext | None = None,
+        toolcrib_agent: Agent | None = None,
+        toolcrib_team: Team | None = None,
+        **arguments: Any,
+    ) -> AgnoResult:
+        context, owners = toolcrib_context, (toolcrib_agent, toolcrib_team)
+        if isinstance(fc, FunctionCall):
+            _check_live(fc.function)
+            try:
+                arguments = await respelt(fc.function, fc.call_id, arguments, context, *owners)
+            except ArgumentError as error:
+                raise AgentRunException(error.for_model) from None
+            if fc.function.requires_confirmation and context and not self.tool.read_only:
+                _use_approval(fc, context)
+        if "fc_" in arguments and "fc" in self.tool.parameters["properties"]:
+            arguments["fc"] = arguments.pop("fc_")
+        token = callers.set(owners)
+        try:
+            async with self._toolkit._life.run:
+                said = await answer(self.tool, arguments, context=context, run_id=context.run_id if context else None)
+        finally:
+            callers.reset(token)
+        if said.failed:
+            raise AgentRunException(said.text)  # Agno marks the call as failed, shows the model this and goes on.
+        return _for_agno(said)
+
+    @wraps(call)
+    def call_sync(self, /, **arguments: Any) -> Any:
+        work = self.call(**arguments)
+        return work if _awaited.get() else run_sync(work)
+
+    def __deepcopy__(self, memo: object) -> "Runner":
+        return self
+
+
+def as_function(toolkit: Toolkit, tool: Tool, **settings: Any) -> ToolFunction:
+    parameters = tool.parameters
+    if "fc" in parameters["properties"]:  # Agno keeps this name for itself.
+        properties = {"fc_" if name == "fc" else name: schema for name, schema in parameters["properties"].items()}
+        required = ["fc_" if name == "fc" else name for name in parameters.get("required", ())]
+        parameters = parameters | {"properties": properties, "required": required}
+    return ToolFunction(
+        name=tool.name,
+        description=tool.description,
+        parameters=parameters,
+        entrypoint=Runner(toolkit, tool).call_sync,
+        skip_entrypoint_processing=True,
+        # Otherwise an `output_schema` makes every optional parameter required, and closes every map.
+        strict=False,
+        **settings,
+    )
+
+
+def runner_of(function: Function) -> Runner | None:
+    return runner if isinstance(runner := getattr(function.entrypoint, "__self__", None), Runner) else None
+
+
+def for_async_run(function: Function) -> Function:
+    if runner := runner_of(function):
+        function = function.model_copy()
+        function.entrypoint = runner.call
+    return function
+
+
+def _check_live(function: Function) -> None:
+    if not isinstance(function, ToolFunction):
+        problem = (
+            f"{function.name!r} did not run. Agno's own Registry restored it, and that may take it from another "
+            "toolkit or drop its approval. Load the agent with toolcrib.agno.Registry."
+        )
+        logger.error("%s", problem)
+        raise AgentRunException(f"Error: {problem}")
+
+
+def _use_approval(fc: FunctionCall, context: RunContext) -> None:
+    """Let only one continue of a paused run make an approved write. Agno lets all that overlap."""
+    # Some models reuse call ids, so the message that asked is part of the key.
+    asked = next((message.id for message in reversed(context.messages or ()) if message.tool_calls), None)
+    if remember(_approvals, (context.run_id, asked, fc.function.name, fc.call_id), use := object()) is not use:
+        raise AgentRunException(
+            "Error: Another request has already used this approval to make the call, so it was not made again. "
+            "Do not repeat it before you have checked the current state."
+        )
+
+
+def _for_agno(said: Answer) -> AgnoResult:
+    images, audios, files = [], [], []
+    for mime_type, encoded, uri in said.media:
+        content = b64decode(encoded)
+        if uri is None and mime_type.startswith("audio/"):
+            kind = mime_type.partition("/")[2].removeprefix("x-").replace("mpeg", "mp3")
+            audios.append(Audio(content=content, mime_type=mime_type, format=kind))
+        elif uri is None or mime_type.startswith("image/"):
+            images.append(Image(content=content, mime_type=mime_type))
+        elif content:
+            known = mime_type if mime_type in File.valid_mime_types() else None
+            files.append(File(content=content, mime_type=known, name=uri))
+    data = said.result.structured_content if said.result else None
+    return AgnoResult(
+        content=said.text,
+        metadata=None if data is None else {"structured_content": data},
+        images=images or None,
+        audios=audios or None,
+        files=files or None,
+    )

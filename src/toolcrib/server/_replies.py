@@ -1,0 +1,88 @@
+"""A tool in MCP's terms: its listing, the check of its arguments and the form of its result."""
+
+import logging
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import mcp_types as types
+from jsonschema.validators import Draft202012Validator, validator_for  # type: ignore[import-untyped]
+from pydantic_core import to_json
+from referencing import Registry
+
+from .._core.errors import ArgumentError
+from .._core.result import BlockResult, ToolResult
+from .._core.schema import as_sent
+from .._core.tool import Tool
+
+logger = logging.getLogger("toolcrib")
+
+MOST_PROBLEMS = 5
+
+
+class Returned(BlockResult):
+    """What a served function returned, which goes to the client as it is."""
+
+
+def listing(tool: Tool) -> types.Tool:
+    hints = types.ToolAnnotations.model_validate(dict(tool.annotations)) if tool.annotations else None
+    return types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters, annotations=hints)
+
+
+def checked(tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments as they will be used, so that nobody is asked to approve a call that can't run.
+
+    Raises:
+        ArgumentError: They don't fit the schema.
+    """
+    given, schema = as_sent(tool.name, tool.parameters, arguments), tool.parameters
+    try:
+        # The default registry would download whatever URL a `$ref` in another server's schema names.
+        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        errors = list(islice(validator.iter_errors(given), MOST_PROBLEMS))
+    except Exception as error:
+        # Such as a pattern in JavaScript's dialect. The tool's own server still has the last word.
+        logger.warning("The schema of %r can't be checked here: %s", tool.name, type(error).__name__)
+        return given
+    if errors:
+        raise invalid(tool.name, [(error.absolute_path, error.message) for error in errors])
+    return given
+
+
+def invalid(name: str, problems: list[tuple[Any, str]]) -> ArgumentError:
+    """Return the error for these pairs of a path into the arguments and what is wrong there."""
+    lines = (f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems)
+    return ArgumentError(f"Invalid arguments for {name!r}: {'; '.join(map(_brief, islice(lines, MOST_PROBLEMS)))}.")
+
+
+def _brief(text: str) -> str:
+    # A validator quotes the whole value, and gives its reason last.
+    return text if len(text) <= 400 else f"{text[:100]} ... {text[-295:]}"
+
+
+def success(value: Any) -> types.CallToolResult:
+    """Return the reply that carries a toolkit's result or a function's return value."""
+    if isinstance(value, Returned):
+        return value._reply
+    if isinstance(value, ToolResult):
+        return types.CallToolResult(content=[types.TextContent(text=value.text), *value.media])
+    if isinstance(value, types.CallToolResult):
+        return value
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, types.ContentBlock) for item in items):
+        return types.CallToolResult(content=[as_block(item) for item in items])
+    if value is None or (isinstance(value, str) and not value):
+        value = "Success. The tool returned no text."
+    return types.CallToolResult(content=[as_block(value)])
+
+
+def as_block(value: Any) -> types.ContentBlock:
+    if isinstance(value, types.ContentBlock):
+        return value
+    # Encoding finds a lone surrogate here, where it fails one call and not the transport.
+    data = value.encode() if isinstance(value, str) else to_json(value, inf_nan_mode="strings")
+    return types.TextContent(text=data.decode())
+
+
+def failure(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)

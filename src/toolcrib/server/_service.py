@@ -1,0 +1,115 @@
+"""A server's tools and prompts. It holds the toolkits open and answers the SDK's requests."""
+
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import Server, ServerRequestContext
+
+from .._core.adapting import answer
+from .._core.errors import ArgumentError, SelectionError, ToolcribError, suggest
+from .._core.lifecycle import Lease
+from .._core.loops import gather
+from .._core.names import collisions
+from .._core.tool import Tool
+from .._core.toolkit import Derived, Toolkit
+from ._confirmation import Confirmations, Reply
+from ._functions import Context, Function
+from ._replies import checked, failure, listing, success
+
+logger = logging.getLogger("toolcrib")
+
+Request = ServerRequestContext[Any]
+
+
+class Service:
+    def __init__(self, name: str, version: str, instructions: str | None) -> None:
+        self.name = name
+        self.tools: dict[str, Tool] = {}
+        self.toolkits: dict[Toolkit, Lease] = {}
+        self.prompts: dict[str, Function] = {}
+        self._confirmations = Confirmations()
+        self._offers = Derived(lambda: [*self.tools.values(), *(each.functions for each in self.toolkits)], self._merge)
+        self.sdk = Server(
+            name,
+            version=version,
+            instructions=instructions,
+            get_tool_input_schema=self._schema,  # Or else the SDK would list, and so refresh, before every call.
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_list_prompts=self._list_prompts,
+            on_get_prompt=self._get_prompt,
+        )
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Hold the toolkits open. It raises if one can't connect, or if two tools have one name."""
+        try:
+            await gather(lease.take() for lease in self.toolkits.values())
+            for error in self._offers.get()[1]:
+                raise error
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await gather(lease.end() for lease in self.toolkits.values())
+
+    async def _renew(self, toolkit: Toolkit) -> None:
+        try:
+            await (toolkit.before_run() if (lease := self.toolkits[toolkit]).held else lease.take())
+        except ToolcribError as error:
+            logger.warning("%s could not be refreshed, so its tools stay as they were: %s", toolkit.name, error)
+
+    def _merge(self) -> tuple[dict[str, Tool], list[SelectionError]]:
+        """Return the tools by name. Of two with one name neither runs, since a caller can't say which it means."""
+        sources = [(self.name, self.tools), *((toolkit.name, toolkit.functions) for toolkit in self.toolkits)]
+        errors = collisions((name, source) for source, tools in sources for name in tools)
+        merged = {name: tool for _, tools in sources for name, tool in tools.items() if name not in errors}
+        return merged, list(errors.values())
+
+    def _schema(self, name: str) -> Mapping[str, Any] | None:
+        return tool.parameters if (tool := self._offers.get()[0].get(name)) else None
+
+    async def _list_tools(self, request: Request, params: object) -> types.ListToolsResult:
+        await gather(map(self._renew, self.toolkits))
+        tools, errors = self._offers.get()
+        if errors:
+            logger.error("%s", errors[0])
+            raise MCPError(types.INTERNAL_ERROR, "Two of this server's tools have one name. Its log says which.")
+        return types.ListToolsResult(tools=list(map(listing, tools.values())))
+
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
+        tools, _ = self._offers.get()
+        if (tool := tools.get(params.name)) is None:
+            raise _unknown("tool", params.name, tools)
+        try:
+            arguments = checked(tool, params.arguments or {})
+        except ArgumentError as error:
+            return failure(error.for_model)
+        if tool.requires_confirmation and (reply := await self._confirmations.obstacle(request, params, arguments)):
+            return reply
+        context = Context(request.request)
+        said = await answer(tool, arguments, context=context, run_id=context.headers.get("mcp-session-id"))
+        return failure(said.text) if said.failed else success(said.result)
+
+    async def _list_prompts(self, request: Request, params: object) -> types.ListPromptsResult:
+        return types.ListPromptsResult(prompts=[prompt.as_prompt() for prompt in self.prompts.values()])
+
+    async def _get_prompt(self, request: Request, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        if (prompt := self.prompts.get(params.name)) is None:
+            raise _unknown("prompt", params.name, self.prompts)
+        try:
+            return await prompt.render(params.arguments or {}, Context(request.request))
+        except ArgumentError as error:
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        except (Exception, SystemExit):
+            logger.exception("The prompt %r failed.", prompt.name)
+            raise MCPError(types.INTERNAL_ERROR, "The prompt failed on the server.") from None
+
+
+def _unknown(kind: str, name: str, known: Mapping[str, object]) -> MCPError:
+    name = name[:128]
+    return MCPError(types.INVALID_PARAMS, f"There is no {kind} {name!r}.{suggest(name, known)}")
