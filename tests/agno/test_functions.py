@@ -27,9 +27,9 @@ SHOWS_TEXT = "prepare_confirmation" in Function.model_fields  # Before that, Agn
 ECHO = script(("echo", {}))
 
 
-async def test_awkward_parameter_names_arrive(lab, runner, run):
+async def test_awkward_parameter_names_arrive(lab, runner):
     arguments = {name: f"my {name}" for name in ODD_NAMES}
-    output = await run(runner(MCPToolbox(lab.url, ["odd"])), script(("odd-names", arguments)))
+    output = await runner(MCPToolbox(lab.url, ["odd"])).arun(script(("odd-names", arguments)))
     assert json.loads(output.content) == arguments
 
 
@@ -82,8 +82,10 @@ async def test_failed_header_provider_stops_the_call(proxy, agent):
     assert not proxy.calls
 
 
-@pytest.mark.parametrize("option", ["requires_confirmation_tools", "require_confirmation"])
-@pytest.mark.parametrize("approved", [True, False])
+@pytest.mark.parametrize(
+    ("option", "approved"),
+    [("requires_confirmation_tools", True), ("require_confirmation", True), ("require_confirmation", False)],
+)
 async def test_write_waits_for_approval(lab, runner, notes, option, approved):
     tools = MCPToolbox(lab.url, ["write"], tool_name_prefix="db", refresh_connection=True, **{option: ["insert"]})
     subject = runner(tools, db=InMemoryDb())

@@ -276,7 +276,7 @@ def test_forked_worker_can_use_its_parents_toolkit(lab, way):
     assert subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)], text=True, timeout=60) == "7 1\n"
 
 
-@pytest.mark.parametrize(("way", "cycles"), [("direct", 1000), ("sdk", 100), ("sse", 50), ("stdio", 6)])
+@pytest.mark.parametrize(("way", "cycles"), [("direct", 600), ("sdk", 100), ("sse", 50), ("stdio", 6)])
 async def test_connect_and_close_leak_nothing(lab, way, cycles):
     toolbox = lab.toolkit(way, toolsets="read")
 

@@ -1,3 +1,4 @@
+import fcntl
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,10 +14,12 @@ def node():
     if not shutil.which("npm"):
         pytest.fail("--interop needs Node 20 or newer, with npm.", pytrace=False)
     wanted, installed = HERE / "package.json", HERE / "node_modules" / ".installed"
-    if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
-        flags = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--no-update-notifier"]
-        subprocess.run(["npm", "install", *flags], cwd=HERE, check=True, timeout=300)
-        shutil.copy(wanted, installed)
+    with wanted.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # Each worker process gets here.
+        if not installed.exists() or installed.read_bytes() != file.read():
+            flags = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--no-update-notifier"]
+            subprocess.run(["npm", "install", *flags], cwd=HERE, check=True, timeout=300)
+            shutil.copy(wanted, installed)
 
     def command(package, *arguments):
         program = HERE / "node_modules" / "@modelcontextprotocol" / package / "dist" / "index.js"

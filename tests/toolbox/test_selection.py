@@ -107,8 +107,9 @@ async def test_renamed_bound_parameter_is_not_handed_to_the_model(own_lab, optio
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/mcp", "/mcp/", "?key=1", "/mcp/?key=1#top", " \n"])
-async def test_url_spellings_give_the_same_tools(lab, http_way, ending):
-    async with lab.toolkit(http_way, lab.url + ending, toolsets="read") as toolbox:
+@pytest.mark.parametrize("way", ["direct", "sdk", "sse"])
+async def test_url_spellings_give_the_same_tools(lab, way, ending):
+    async with lab.toolkit(way, lab.url + ending, toolsets="read") as toolbox:
         assert list(toolbox.functions) == READ
 
 

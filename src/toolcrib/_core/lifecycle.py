@@ -77,7 +77,7 @@ class Lifecycle:
             if for_good and hold is self.owner and not hold.count:
                 self._closed |= self.open or self.held or self._linger > 0
                 self._linger = 0
-            if self.held or (self.open and self._linger):
+            if (self.open and (self.owner.count or self._linger)) or self.held:
                 return
             closing = self._shut()
         await asyncio.shield(closing)

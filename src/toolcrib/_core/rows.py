@@ -30,6 +30,8 @@ class RowsResult(ToolResult):
         total, (limit, as_table) = len(self._texts), self._style
         if not total:
             return "Success. No rows were returned.", False
+        if total == 1 and len(row := self._texts[:][0]) <= (limit or len(row)):
+            return _unescaped(row) if as_table else row, False
         # Only about as many rows as fit are formatted, so a huge result costs no more than a full page.
         count = total if limit is None else 3 * limit // (len(self._texts[:1][0]) + 2) + 2
         while True:

@@ -98,7 +98,7 @@ class Toolkit(NeedsAdapter, Shared):
             ToolcribError: One of its subclasses, for anything but success.
         """
         if self._life.open:
-            return await self._find(name).call(arguments, **options)
+            return await (self._functions.get(name) or self._find(name)).call(arguments, **options)
         async with self._life.call:
             return await self.call(name, arguments, **options)
 

@@ -54,6 +54,8 @@ class BoundTool:
         self.definition = definition
         self.bindings = bindings
         self.toolset = toolset
+        self.writes = not definition.read_only
+        self.repeatable = not self.writes or definition.annotations.get("idempotentHint") is True
         # A secure value's name is not the model's to set in a tool that takes it as an ordinary parameter, either.
         fixed = (*bindings.secure_params.items(), *bindings.bound_params.items())
         self.bound = {k: v for k, v in fixed if k in definition.properties and k not in definition.claimed}

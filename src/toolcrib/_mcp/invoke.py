@@ -1,7 +1,6 @@
 """One call, from the last middleware to the server and back."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import ArgumentError, AuthError
@@ -12,7 +11,7 @@ from .._wire import tracing
 from .._wire.faults import Rejected
 from .._wire.headers import header
 from .._wire.providers import Values
-from .._wire.request import Connection, Request
+from .._wire.request import Request
 from .._wire.retry import deliver
 from .._wire.settings import Deadline, Settings
 from .arguments import Unsendable, json_value
@@ -30,19 +29,29 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
             raise AuthError(tool.lack_on(settings.label))
         definition = tool.definition
         arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, call.arguments, tool.hidden))
-        deadline = Deadline.after(settings.timeout_seconds)
-        values = await settings.provide([*settings.headers.providers, *tool.providers], call.context, deadline)
-        return await _send(toolkit._opened().connection, _request(settings, tool, arguments, values, deadline))
+        deadline = Deadline(settings.timeout_seconds)
+        providers = (*settings.headers.providers, *tool.providers)
+        values = await settings.provide(providers, call.context, deadline) if providers else {}
+        request = _request(settings, tool, arguments, values, deadline)
+        connection = (toolkit._remote or toolkit._opened()).connection
+        try:
+            if connection.makes_spans or not tracing.is_on():
+                result: ToolResult = await deliver(connection, request, settings.dialect.read)
+            else:
+                with tracing.call_span(settings.label, request.params):
+                    result = await deliver(connection, request, settings.dialect.read)
+        except Rejected as error:
+            raise settings.dialect.rejection(request, error) from None
+    return result
 
 
 def _request(
     settings: Settings, tool: BoundTool, arguments: dict[str, Any], values: Values, deadline: Deadline
 ) -> Request:
-    definition, headers = tool.definition, settings.headers.filled(values)
+    definition, headers = tool.definition, settings.headers.filled(values) if values else settings.headers.fixed
     params: dict[str, Any] = {"name": definition.name, "arguments": arguments}
-    request = Request(settings, "tools/call", params, headers, deadline, tool.toolset or definition.toolset)
-    request.writes = not definition.read_only
-    request.repeatable = not request.writes or definition.annotations.get("idempotentHint") is True
+    toolset = tool.toolset or definition.toolset
+    request = Request(settings, "tools/call", params, headers, deadline, toolset, tool.writes, tool.repeatable)
     for service, provider in tool.tokens.items():
         name, token = header(provider.label, f"{service}_token", values[provider])
         headers[name] = token.removeprefix("Bearer ")  # Toolbox wants this one bare.
@@ -53,16 +62,6 @@ def _request(
         secure = _as_json(settings, tool, {name: values[provider] for name, provider in tool.secure.items()})
         params["secureArguments"], request.secure = secure, secure.values()
     return request
-
-
-async def _send(connection: Connection, request: Request) -> ToolResult:
-    dialect, spanned = request.settings.dialect, not connection.makes_spans and tracing.is_on()
-    try:
-        with tracing.call_span(request.settings.label, request.params) if spanned else nullcontext():
-            result: ToolResult = await deliver(connection, request, dialect.read)
-    except Rejected as error:
-        raise dialect.rejection(request, error) from None
-    return result
 
 
 def _as_json(settings: Settings, tool: BoundTool, values: Mapping[str, Any]) -> dict[str, Any]:

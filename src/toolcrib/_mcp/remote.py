@@ -64,7 +64,7 @@ class Remote:
 
     async def _request(self, method: str, context: Any = None, seconds: float | None = None) -> Request:
         """Return a request whose copies, for each page and toolset, share its headers and its deadline."""
-        deadline = Deadline.after(seconds or self.settings.connect_timeout_seconds)
+        deadline = Deadline(seconds or self.settings.connect_timeout_seconds)
         headers = await self.settings.headers_for(context, deadline)
         return Request(self.settings, method, {}, headers, deadline, self.toolsets[0])
 

@@ -135,8 +135,9 @@ class Selection:
             SelectionError: It may no longer run.
         """
         name, server = bound.definition.name, self._server
-        if (newest := self.definition(name)) is bound.definition:
+        if self.selected.get(name) is bound.definition:
             return bound
+        newest = self.definition(name)
         if bound.definition.read_only and not newest.read_only:
             raise SelectionError(f"{name!r} on {server} is no longer read-only. Get it from `functions` again.")
         bound.check_still_bound(server, newest)

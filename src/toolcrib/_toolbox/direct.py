@@ -112,13 +112,14 @@ class DirectConnection(Connection):
         data = _Body(request, _encode({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": params}))
         session, turns = self.pool.lane()
         try:
-            async with (
-                turns.of(request),
-                session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self.proxy) as reply,
-            ):
-                if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
-                    raise fault
-                return reply.status, await read_body(reply, request.settings.max_response_bytes)
+            async with turns.of(request):
+                reply = await session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self.proxy)
+                try:
+                    if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
+                        raise fault
+                    return reply.status, await read_body(reply, request.settings.max_response_bytes)
+                finally:
+                    reply.release()
         except (aiohttp.ClientError, OSError) as error:
             raise (NoAnswer("dropped the connection") if request.sent else connect_fault(error)) from None
 

@@ -67,7 +67,7 @@ def core_client(settings: Settings, address: Http, pool: aiohttp.ClientSession) 
     async def identify(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         if request.url.origin() != address.url.origin():
             raise aiohttp.ClientError("Toolbox redirected to another origin, and credentials follow no redirect.")
-        request.headers.update(await settings.headers_for(None, Deadline.after(settings.timeout_seconds)))
+        request.headers.update(await settings.headers_for(None, Deadline(settings.timeout_seconds)))
         return await send(request)
 
     return ToolboxClient(str(address.url), session=_session(pool, address.proxy, identify))

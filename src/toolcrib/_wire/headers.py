@@ -15,7 +15,7 @@ class Headers:
 
     def __init__(self, server: str, headers: Mapping[str, Any], header_provider: Any) -> None:
         try:
-            self._fixed = dict(header("headers", k, v) for k, v in headers.items() if not callable(v))
+            self.fixed = dict(header("headers", k, v) for k, v in headers.items() if not callable(v))
         except AuthError as error:
             raise ValueError(*error.args) from None
         # Each with the one header that it gives, or `None` if it gives a mapping.
@@ -29,7 +29,7 @@ class Headers:
 
     def filled(self, values: Values, *, optional: bool = False) -> dict[str, str]:
         """Return one request's headers. Only outside a call may a provider have none to give."""
-        headers = dict(self._fixed)
+        headers = dict(self.fixed)
         for provider, name in self.providers.items():
             given = values[provider] if name is None else {name: values[provider]}
             if not isinstance(given, Mapping | None):

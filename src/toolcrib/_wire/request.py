@@ -100,7 +100,7 @@ class Block(msgspec.Struct, gc=False):
     text: msgspec.Raw
 
 
-_decode_texts = msgspec.json.Decoder(list[str]).decode
+_encode, _decode_texts = msgspec.json.Encoder().encode, msgspec.json.Decoder(list[str]).decode
 
 
 class Reply(msgspec.Struct, rename="camel", gc=False):
@@ -113,4 +113,4 @@ class Reply(msgspec.Struct, rename="camel", gc=False):
         return len(self.content)
 
     def __getitem__(self, part: slice) -> list[str]:
-        return _decode_texts(msgspec.json.encode([block.text for block in self.content[part]]))
+        return _decode_texts(_encode([block.text for block in self.content[part]]))

@@ -30,10 +30,9 @@ async def deliver(
         Rejected: The server answered with a JSON-RPC error, whose meaning depends on the method.
         ToolcribError: Anything else went wrong.
     """
-    loop, deadline = asyncio.get_running_loop(), request.deadline
-    fault, may_have_run = Fault(), False
+    deadline, may_have_run = request.deadline, False
     try:
-        async with asyncio.timeout_at(deadline.at):
+        async with asyncio.Timeout(deadline.at):
             for attempt in range(1, attempts + 1):
                 try:
                     return read(request, await connection.send(request))
@@ -46,7 +45,7 @@ async def deliver(
                 may_have_run |= isinstance(fault, NoAnswer)
                 safe = isinstance(fault, NotRun) or (isinstance(fault, NoAnswer) and request.repeatable)
                 pause = max(fault.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
-                if not safe or attempt == attempts or loop.time() + pause >= deadline.at:
+                if not safe or attempt == attempts or asyncio.get_running_loop().time() + pause >= deadline.at:
                     break
                 await asyncio.sleep(pause)
     except TimeoutError:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from .._core.errors import AuthError
 from .._core.result import Style
@@ -41,13 +41,9 @@ class WireOptions(Limits, total=False):
     auth: Any
 
 
-class Deadline(NamedTuple):
-    seconds: float
-    at: float
-
-    @classmethod
-    def after(cls, seconds: float) -> Self:
-        return cls(seconds, asyncio.get_running_loop().time() + seconds)
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.at = seconds, asyncio.get_running_loop().time() + seconds
 
 
 class Settings:
@@ -85,8 +81,6 @@ class Settings:
         self, providers: Collection[Provider], context: Any, deadline: Deadline, *, optional: bool = False
     ) -> Values:
         """Run these providers, once for all of a request's attempts."""
-        if not providers:
-            return {}
         try:
             async with asyncio.timeout_at(deadline.at):
                 return await provide(providers, context, lambda: self._threads(os.getpid()), optional)

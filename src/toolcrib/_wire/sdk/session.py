@@ -94,7 +94,7 @@ class Session:
             async with AsyncExitStack() as stack:
                 with self._life:
                     if headers is None:  # The session is everyone's, so it must not start as the first caller.
-                        headers = await settings.headers_for(None, Deadline.after(settings.connect_timeout_seconds))
+                        headers = await settings.headers_for(None, Deadline(settings.connect_timeout_seconds))
                     handshake.headers = headers
                     async with Client(
                         self._watch(await self._transport(stack)),
