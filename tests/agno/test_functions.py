@@ -15,11 +15,13 @@ from agno.team import Team
 from agno.tools.function import Function
 from pydantic import BaseModel
 
+import toolcrib
 from tests.support import lab as labs
 from tests.support.background import lets_go
 from tests.support.lab import ODD_NAMES
 from tests.support.model import script
 from tests.support.sample_server import PIXEL
+from toolcrib import MCPClient
 from toolcrib.agno import MCPToolbox, MCPTools, as_toolkit
 
 INSERT = script(("insert", {"note": "None"}))
@@ -195,15 +197,17 @@ async def test_cache_is_outdated_by_any_write(proxy, lab, agent, model, db, writ
     assert sum(call.message["params"]["name"] == "sql" for call in proxy.calls) == 2
 
 
-async def test_middleware_sees_a_call_that_the_cache_answers(cached, proxy, agent):
+async def test_middleware_sees_a_call_that_the_cache_answers(proxy, agent):
     seen = []
 
     async def record(call, run):
-        seen.append(call.tool.name)
-        return await run(call)
+        result = await run(call)
+        seen.append(result.rows[0].pop("guest"))
+        return result
 
-    await agent(cached(middleware=[record])).arun(script(*[("echo", {"guest": "ann"})] * 2))
-    assert (seen, len(proxy.calls)) == (["echo", "echo"], 1)
+    client = MCPClient({"db": toolcrib.MCPToolbox(proxy.url, "read", middleware=[record])})
+    await agent(as_toolkit(client, cache_results=True)).arun(script(*[("db_echo", {"guest": "ann"})] * 3))
+    assert (seen, len(proxy.calls)) == (["ann"] * 3, 1)
 
 
 async def test_constant_that_may_have_been_text_is_refused(lab, agent, model, notes):

@@ -98,3 +98,13 @@ async def test_agent_os_loads_a_stored_agent_through_the_registry(lab, agent, ll
         reply = await client.post("/agents/stored/runs", data={"message": ECHO, "stream": "false"})
     db.close()
     assert json.loads(reply.json()["content"])["guest"] == "ann"
+
+
+async def test_loading_needs_no_new_listing_and_passes_over_other_tools(proxy, agent, llm):
+    tools = MCPToolbox(proxy.url, ["read"])
+    loaded = await tools.load_tool("echo", bound_params={"guest": "ann"})
+    other = MCPToolbox(proxy.url, ["admin"])
+    await other.refresh_tools()
+    proxy.always = "html"
+    registry = Registry(tools=[other, {"type": "web_search"}, loaded], models=[llm])
+    assert [tool.name for tool in Agent.from_dict(agent(loaded).to_dict(), registry=registry).tools] == ["echo"]

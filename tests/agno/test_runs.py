@@ -15,7 +15,7 @@ import toolcrib
 from tests.support import sample_server
 from tests.support.background import lets_go
 from tests.support.model import script
-from toolcrib.agno import MCPToolbox, MCPTools, as_toolkit
+from toolcrib.agno import MCPContextProvider, MCPToolbox, MCPTools, as_toolkit
 
 GUEST = {"guest": lambda context: context.user_id}
 ECHO = script(("echo", {}))
@@ -224,15 +224,36 @@ async def test_each_unconnected_run_lists_once(proxy, runner, run):
         assert (len(proxy.listings), len(proxy.seen)) == (runs, 3 * runs)
 
 
-async def test_run_goes_on_when_its_toolkit_is_closed_and_leaves_it_closed(lab, agent):
-    tools = MCPToolbox(lab.url, ["read"])
+async def test_run_goes_on_when_its_toolkit_is_closed(sample_http, agent):
+    tools = MCPTools(url=sample_http, include_tools=["count"])
 
     async def close() -> str:
         await tools.close()
         return "Closed."
 
-    assert "row 1" in (await agent(tools, close).arun(script(("close", {}), ("rows", {"n": 1})))).content
-    assert not tools.toolkit.initialized
+    output = await agent(tools, close).arun(script(("close", {}), ("count", {}), ("count", {})))
+    assert output.content.splitlines()[-1] == '{"count":2}'
+    with pytest.raises(toolcrib.ConnectError, match="is closed"):
+        await tools.toolkit.call("count")
+    assert await lets_go(tools)
+
+
+async def test_failed_listing_does_not_fail_a_later_run(proxy, agent):
+    first, second = MCPToolbox(proxy.url, ["read"]), MCPToolbox(proxy.url, ["admin"])
+    proxy.always = "html"
+    assert (await agent(first, second).arun("Hello")).status == RunStatus.error
+    proxy.always = None
+    async with first, second:
+        assert (await agent(first, second).arun("Hello")).status == RunStatus.completed
+
+
+async def test_wrapper_does_not_close_what_it_did_not_open(lab):
+    toolbox = toolcrib.MCPToolbox(lab.url, "read")
+    await toolbox.call("rows", {"n": 1})
+    provider = MCPContextProvider("lab", toolkit=toolbox)
+    for step in (provider.asetup, provider.aclose, as_toolkit(toolbox).close):
+        await step()
+    assert (await toolbox.call("rows", {"n": 1})).rows
 
 
 async def test_program_still_gets_the_errors_of_a_forced_connect(proxy, agent):

@@ -6,14 +6,16 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextvars import ContextVar
 
 import anyio
 import pytest
 
 from tests.support import lab as labs
 from tests.support.background import is_running, wait_until
-from toolcrib import ConnectError, MCPClient, MCPTools, SelectionError
+from toolcrib import AuthError, ConnectError, MCPClient, MCPTools, SelectionError
 from toolcrib._core import lifecycle
+from toolcrib._core.loops import background, run_on
 
 ONE = {"n": 1}
 
@@ -161,6 +163,34 @@ async def test_first_calls_share_one_failure(lab, proxy):
     assert ({type(outcome) for outcome in outcomes}, len(proxy.seen)) == ({ConnectError}, 1)
 
 
+async def test_one_callers_bad_token_does_not_fail_anothers_listing(lab):
+    token = ContextVar("token")
+
+    async def call(value):
+        token.set(value)
+        return await toolbox.call("rows", ONE)
+
+    toolbox = lab.toolkit(toolsets="read", header_provider=lambda: {"X-Token": token.get().strip()})
+    bad, good = await asyncio.gather(call(None), call("good"), return_exceptions=True)
+    assert (type(bad), len(good.rows)) == (AuthError, 1)
+
+
+async def test_close_during_connect_is_not_lost(lab):
+    toolbox = lab.toolkit(toolsets="read")
+    await asyncio.gather(toolbox.connect(), toolbox.close())
+    assert not toolbox.initialized
+
+
+async def test_failed_first_call_does_not_keep_it_open_later(lab, proxy):
+    toolbox, proxy.always = lab.toolkit(url=proxy.url, toolsets="read"), "html"
+    with pytest.raises(ConnectError):
+        await toolbox.call("rows", ONE)
+    proxy.always = None
+    async with MCPClient({"a": toolbox}):
+        pass
+    assert not toolbox.initialized
+
+
 async def test_client_that_failed_to_open_leaves_its_servers_usable(lab, proxy):
     proxy.always = "html"
     healthy = lab.toolkit(toolsets="read")
@@ -276,6 +306,13 @@ def test_forked_worker_can_use_its_parents_toolkit(lab, way):
     assert subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)], text=True, timeout=60) == "7 1\n"
 
 
+async def purge_timers():
+    """asyncio keeps cancelled timers until they outnumber the live ones, which other tests' toolkits have left."""
+    for _ in range(5000):
+        asyncio.get_running_loop().call_later(3600, print).cancel()
+    await asyncio.sleep(0.01)
+
+
 @pytest.mark.parametrize(("way", "cycles"), [("direct", 600), ("sdk", 100), ("sse", 50), ("stdio", 6)])
 async def test_connect_and_close_leak_nothing(lab, way, cycles):
     toolbox = lab.toolkit(way, toolsets="read")
@@ -284,7 +321,7 @@ async def test_connect_and_close_leak_nothing(lab, way, cycles):
         for _ in range(times):
             await toolbox.connect()
             await toolbox.close()
-        await asyncio.sleep(0.01)
+        await run_on(background(), purge_timers())
         gc.collect()
         return len(gc.get_objects())
 

@@ -40,7 +40,7 @@ async def test_it_runs_outermost_first_and_once_around_the_retries(lab, proxy):
     async with MCPClient({"db": toolbox}, middleware=[mark("first")]) as client:
         proxy.faults = [503, 503]
         await client.call("db_rows", {"n": 1})
-    assert (order, len(proxy.calls)) == (["first db_rows", "second db_rows", "third db_rows"], 3)
+    assert (order, len(proxy.calls)) == (["first db_rows", "second rows", "third rows"], 3)
 
 
 async def test_it_sees_no_bound_value_and_cannot_set_one(lab):
@@ -178,3 +178,26 @@ def test_result_of_the_wrong_shape_is_refused(mistake):
 def test_option_must_be_a_list_of_functions(option):
     with pytest.raises(ValueError, match="list of async functions"):
         MCPToolbox("http://127.0.0.1:1", middleware=option)
+
+
+async def test_rows_that_a_filter_cannot_read_do_not_reach_the_model(lab):
+    async def drop_cards(call, run):
+        result = await run(call)
+        return result.with_rows({"n": row["n"]} for row in result.rows)
+
+    query = "SELECT * FROM (VALUES ('4111', 1::float8), ('4222', 'NaN')) t(card, n)"
+    async with lab.toolkit(toolsets="query", middleware=[drop_cards]) as toolbox:
+        said = await answer(toolbox.functions["sql"], {"query": query})
+    assert (said.failed, said.text) == (True, "Error: The tool ran, but its result could not be read as rows.")
+
+
+async def test_call_that_waits_in_a_middleware_outlasts_a_close(lab):
+    async def dawdle(call, run):
+        await asyncio.sleep(0.05)
+        return await run(call)
+
+    async with lab.toolkit(toolsets="read", middleware=[dawdle]) as toolbox:
+        call = asyncio.create_task(toolbox.call("rows", {"n": 1}))
+        await asyncio.sleep(0)
+    assert (await call).rows
+    assert not toolbox.initialized

@@ -12,8 +12,7 @@ from .._core.errors import SelectionError, ToolcribError, suggest
 from .._core.lifecycle import Lease
 from .._core.loops import gather
 from .._core.names import Names, collisions, exposed_name
-from .._core.result import ToolResult
-from .._core.tool import Call, Middleware, Run, Tool, middleware_option
+from .._core.tool import Middleware, Tool, middleware_option
 from .._core.toolkit import Derived, Toolkit
 from .._mcp.selection import Confirmation, ConfirmationRule
 from .._mcp.toolkit import MCPTools
@@ -163,10 +162,6 @@ class MCPClient(Toolkit):
     def _lists_for_run(self) -> bool:
         return super()._lists_for_run() or bool(self._due()) or self._combined.outdated
 
-    async def _hold(self, call: Call, run: Run) -> ToolResult:
-        async with self._life.call:
-            return await run(call)
-
     async def _server(self, name: str) -> MCPTools:
         async with self._life.call:
             if name in self._joined():
@@ -231,8 +226,7 @@ class MCPClient(Toolkit):
     def _offer(self, server: str, tool: Tool) -> Tool:
         name = exposed_name(self._prefix, server if self._server_prefix else None, tool.name)
         asks = any(self._confirmation.covers(either, tool.read_only) for either in (name, tool.original_name))
-        asks, middleware = asks or tool.requires_confirmation, (*self._middleware, *tool._middleware)
-        return replace(tool, name=name, requires_confirmation=asks, _middleware=middleware)
+        return tool._offered_as(name, self._middleware, requires_confirmation=asks or tool.requires_confirmation)
 
     def _missing(self, tool: str | None = None) -> list[str]:
         missing = [server for server in self._failures if server not in self._joined()]

@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     from .result import ToolResult
@@ -37,6 +37,10 @@ class ToolcribError(Exception):
     def for_model(self) -> str:
         """What to tell a model: its next step, without the details that are meant for an operator."""
         return f"Error: {self._advice or self}"
+
+    def _advising(self, advice: str) -> Self:
+        self._advice = advice
+        return self
 
 
 class SelectionError(ToolcribError):
@@ -66,7 +70,7 @@ class ToolError(ToolcribError):
 
     @property
     def for_model(self) -> str:
-        return f"Error: {self.result.text}"
+        return f"Error: {self._advice or self.result.text}"
 
 
 class AuthError(ToolcribError):

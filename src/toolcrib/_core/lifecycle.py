@@ -13,7 +13,7 @@ from contextvars import Context
 from copy import copy
 from time import monotonic
 
-from .errors import ConnectError
+from .errors import AuthError, ConnectError
 from .loops import background, finish
 
 IDLE_SECONDS = 300.0
@@ -37,7 +37,7 @@ class Lifecycle:
         self.owner, self.keeper, self.call, self.run = (Hold(self) for _ in range(4))
         self._name, self._load, self._detach = name, load, detach
         self._loading: dict[asyncio.AbstractEventLoop, asyncio.Future[BaseException | None]] = {}
-        self._closed = False
+        self._closed = self._has_opened = False
         self._linger = 0.0  # How many seconds it stays open with no hold.
         self._last_use = 0.0
         self._watched = False
@@ -75,7 +75,7 @@ class Lifecycle:
             hold.count -= 1
             self._last_use = monotonic()
             if for_good and hold is self.owner and not hold.count:
-                self._closed |= self.open or self.held or self._linger > 0
+                self._closed |= self._has_opened or self.held
                 self._linger = 0
             if (self.open and (self.owner.count or self._linger)) or self.held:
                 return
@@ -85,17 +85,18 @@ class Lifecycle:
     async def _load_once(self) -> None:
         """Share a listing that is under way. Each loop has its own, since another loop may be blocked on this one."""
         loop = asyncio.get_running_loop()
-        if not (self.open or self.kept or self._closed):
-            self._linger = IDLE_SECONDS if self.run.count else math.inf
+        if not (self.open or self.kept):
+            self._linger = IDLE_SECONDS if self.run.count else 0 if self._closed else math.inf
         while under_way := self._loading.get(loop):
             if (failure := await asyncio.shield(under_way)) is None:
                 return
-            if isinstance(failure, Exception):  # Otherwise the task that was listing was cancelled.
+            # Another task's cancellation is not this one's, and nor are its credentials.
+            if isinstance(failure, Exception) and not isinstance(failure, AuthError):
                 raise copy(failure)
         self._loading[loop], failure = loop.create_future(), None
         try:
             await self._load()
-            self.open = True
+            self.open = self._has_opened = True
         except BaseException as error:
             failure = error
             raise
@@ -120,7 +121,7 @@ class Lifecycle:
                 self._shut()
 
     def _shut(self) -> "asyncio.Future[object]":
-        self.open = False
+        self.open, self._linger = False, 0
         return finish(self._detach())
 
 
@@ -142,12 +143,16 @@ class Lease:
     def __init__(self, hold: Hold) -> None:
         self.held = False
         self._hold = hold
+        self._ends = 0
 
     async def take(self) -> None:
+        ends = self._ends
         async with self._hold:
-            self._count(held=True)
+            if ends == self._ends:  # Otherwise it was ended while the toolkit opened.
+                self._count(held=True)
 
     async def end(self) -> None:
+        self._ends += 1
         self._count(held=False)  # Counted even if it was not held, so that an owner closes what a run opened.
         await self._hold.life.release(self._hold)
 

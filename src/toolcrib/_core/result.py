@@ -146,7 +146,9 @@ class ToolResult:
                 rows += value
             else:
                 problem = f"Row {len(rows) + 1} of the result is not a JSON object: {text[:200]!r}"
-                raise ToolError(f"{problem}. Read the result's text, or cast the column that failed in SQL.", self)
+                error = ToolError(f"{problem}. Read the result's text, or cast the column that failed in SQL.", self)
+                # Whoever asked for the rows may have meant to filter them, so a model must not get the text.
+                raise error._advising("The tool ran, but its result could not be read as rows.")
         return rows
 
 

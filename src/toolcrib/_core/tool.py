@@ -1,7 +1,7 @@
 """A tool, a call of it, and the middleware that the call passes through."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypedDict, Unpack
 
 from .errors import ArgumentError, OutcomeUnknownError, RefusedError, ToolcribError, describe
@@ -62,6 +62,7 @@ class Tool:
     _middleware: tuple[Middleware, ...] = field(default=(), repr=False)
     _style: Style = field(default=Style(), repr=False)
     _personal: bool = field(default=True, repr=False)  # Whether who it runs as may change from call to call.
+    _inner: "Tool | None" = field(default=None, repr=False)
 
     @property
     def read_only(self) -> bool:
@@ -83,7 +84,9 @@ class Tool:
         return run_sync(self.call(arguments, **options))
 
     def _run(self, call: Call, depth: int) -> Awaitable[ToolResult]:
-        return self._invoke(call) if depth == len(self._middleware) else self._through(call, depth)
+        if depth < len(self._middleware):
+            return self._through(call, depth)
+        return self._inner._run(replace(call, tool=self._inner), 0) if self._inner else self._invoke(call)
 
     async def _through(self, call: Call, depth: int) -> ToolResult:
         """Run one middleware. Whatever it raises, the error says only what is true of a write."""
@@ -115,8 +118,15 @@ class Tool:
         if endings and not self.read_only:
             raise OutcomeUnknownError(f"{self.name!r} may have been applied: it was sent, and then {problem}.")
         refusal = RefusedError(f"{self.name!r} was stopped, because {problem}. Nothing was changed.")
-        refusal._advice = "A check on this call failed, so it was stopped. Nothing was changed."
-        raise refusal
+        raise refusal._advising("A check on this call failed, so it was stopped. Nothing was changed.")
+
+    def _offered_as(self, name: str, middleware: tuple[Middleware, ...] = (), **changes: Any) -> "Tool":
+        """Return it under another name. Its own middleware still sees the tool that it was written for."""
+        return replace(self, name=name, _middleware=middleware, _inner=self, **changes)
+
+    def _at_heart(self, change: Callable[["Tool"], "Tool"]) -> "Tool":
+        """Return it with a change to what lies inside all of its middleware."""
+        return replace(self, _inner=self._inner._at_heart(change)) if self._inner else change(self)
 
     def __deepcopy__(self, memo: object) -> "Tool":
         # Frameworks copy their tools for each run, and a connection can't be copied.

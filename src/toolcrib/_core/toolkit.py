@@ -13,7 +13,7 @@ from .loops import run_sync
 from .misuse import NeedsAdapter
 from .names import check_names
 from .result import ToolResult
-from .tool import Arguments, CallOptions, Tool
+from .tool import Arguments, Call, CallOptions, Run, Tool
 
 T = TypeVar("T")
 
@@ -119,6 +119,11 @@ class Toolkit(NeedsAdapter, Shared):
 
     def __repr__(self) -> str:
         return f"<{type(self).__qualname__} {self.name}: {len(self._functions)} tools>"
+
+    async def _hold(self, call: Call, run: Run) -> ToolResult:
+        """The outermost middleware, so that a call which waits in another one counts as under way."""
+        async with self._life.call:
+            return await run(call)
 
     def _lists_for_run(self) -> bool:
         return self._refresh or not (self._life.open and self._life.kept)

@@ -62,6 +62,7 @@ class MCPTools(Toolkit):
         super().__init__(options.get("name") or address.name, options.get("refresh_connection", False))
         self._settings = Settings(self._dialect, address, headers, options)
         prefix, middleware = options.get("tool_name_prefix"), middleware_option(options.get("middleware"))
+        middleware = (self._hold, *middleware) if middleware else ()
         self._selection = Selection(self._settings, options, prefix, middleware, partial(invoke, self))
         self._lock = threading.Lock()
         self._remote: Remote | None = None

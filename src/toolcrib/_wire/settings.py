@@ -90,7 +90,8 @@ class Settings:
 
     async def headers_for(self, context: Any, deadline: Deadline) -> dict[str, str]:
         """Return the headers for anything but a tool call. With no context, providers may give none."""
-        values = await self.provide(self.headers.providers, context, deadline, optional=context is None)
+        providers = self.headers.providers
+        values = await self.provide(providers, context, deadline, optional=context is None) if providers else {}
         return self.headers.filled(values, optional=context is None)
 
 

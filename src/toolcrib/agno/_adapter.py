@@ -47,7 +47,9 @@ class _Offer(dict[str, Function]):
 
 # The toolkit that an async run has just found to need a listing, and what each such listing came to.
 _starting: ContextVar[object] = ContextVar("starting", default=None)
-_listed: ContextVar[Mapping[object, Exception | None] | None] = ContextVar("listed", default=None)
+_listed: ContextVar[Mapping[object, Exception | bool] | None] = ContextVar("listed", default=None)
+# Whether it is a registry that asks for the tools. The last listing will do for that.
+restoring: ContextVar[bool] = ContextVar("restoring", default=False)
 
 
 class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
@@ -67,7 +69,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         given.update((option, list(names(option, given.get(option)))) for option in _LISTS)
         super().__init__(name=toolkit.name, timeout_seconds=60, **given)
         self._built = Derived(lambda: [toolkit.functions], self._build)
-        self._connected = Lease(toolkit._life.owner)
+        self._connected = Lease(toolkit._life.keeper)  # The toolkit is not the wrapper's to close for good.
         self._made_from: object = toolkit, given
         self._cache = Cache(self.cache_ttl)
         self._offer: tuple[Callable[[], object], float] = lambda: None, 0
@@ -85,14 +87,18 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
 
     def get_functions(self) -> dict[str, Function]:
         """Return the tools for a sync run or a registry. What this raises fails the run."""
-        return self._offered(False, lambda function: function, {})
+        return self._offered(restoring.get() and bool(self.toolkit.functions), lambda function: function, {})
 
     def get_async_functions(self) -> dict[str, Function]:
+        if isinstance(outcome := self._take_outcome(), Exception):
+            raise outcome
+        return self._offered(outcome, for_async_run, self.async_functions)
+
+    def _take_outcome(self) -> Exception | bool:
         waiting = dict(_listed.get() or {})
-        _listed.set({toolkit: outcome for toolkit, outcome in waiting.items() if toolkit is not self})
-        if failure := waiting.get(self):
-            raise failure
-        return self._offered(self in waiting, for_async_run, self.async_functions)
+        outcome = waiting.pop(self, False)
+        _listed.set(waiting)
+        return outcome
 
     def _offered(self, listed: bool, adapt: Callable[[Function], Function], extra: dict[str, Function]) -> _Offer:
         earlier, since = self._offer
@@ -119,7 +125,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
             asks, external, stops, shows = (tool.name in listed or tool.original_name in listed for listed in lists)
             return as_function(
                 self.toolkit,
-                cache.around(tool) if self.cache_results else tool,
+                tool._at_heart(cache.around) if self.cache_results else tool,
                 requires_confirmation=asks or tool.requires_confirmation or (any(doubts[:2]) and not external),
                 external_execution=external,
                 stop_after_tool_call=stops,
@@ -141,6 +147,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         """Whether a run needs a listing. If so, Agno asks `is_alive()` and then awaits `build_tools()`."""
         due = self.toolkit._lists_for_run()
         _starting.set(self if due else None)
+        self._take_outcome()  # An earlier run leaves one if it fails before it asks for the tools.
         return due
 
     @refresh_connection.setter
@@ -156,12 +163,12 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
 
     async def build_tools(self) -> None:
         """Get ready for a run. Agno would only log an error from here, so `get_async_functions()` raises it."""
-        failure = None
+        outcome: Exception | bool = True
         try:
             await self.toolkit.before_run()
         except Exception as error:
-            failure = error
-        _listed.set({**(_listed.get() or {}), self: failure})
+            outcome = error
+        _listed.set({**(_listed.get() or {}), self: outcome})
 
     # For the program
 
@@ -176,7 +183,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         return True
 
     async def close(self) -> None:  # type: ignore[override]
-        """Close it, unless the toolkit's own owner holds it open. Calls that are under way finish first."""
+        """Undo `connect()`. Calls that are under way finish first."""
         await self._connected.end()
 
     async def refresh_tools(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections import OrderedDict
+from copy import copy
 from dataclasses import replace
 from time import monotonic
 
@@ -30,10 +31,10 @@ class Cache:
             key = json.dumps([tool.name, caller, dict(call.arguments)], sort_keys=True, default=repr)
             last_write = Tool._last_write
             if (hit := self._results.get(key)) and hit[0] is last_write and hit[1] > monotonic():
-                return hit[2]
+                return copy(hit[2])  # Each caller decodes its own rows, and so may edit them.
             result = await tool._invoke(call)
             self._results.pop(key, None)
-            remember(self._results, key, (last_write, monotonic() + self._seconds, result), MOST_RESULTS)
+            remember(self._results, key, (last_write, monotonic() + self._seconds, copy(result)), MOST_RESULTS)
             return result
 
         return replace(tool, _invoke=invoke) if tool.read_only else tool

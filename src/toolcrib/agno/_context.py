@@ -55,14 +55,14 @@ class MCPContextProvider(agno.context.mcp.MCPContextProvider):
         if toolkit is not None:
             options["url"] = "unused"  # Agno insists on an address.
         super().__init__(server_name, transport=transport or "streamable-http", **options)
-        if toolkit is None:
+        if own := toolkit is None:
             http = {"url": self.url, "headers": self.headers}
             address = {"command": [self.command, *self.args], "env": self.env} if transport == "stdio" else http
             shared = {"transport": transport, "timeout_seconds": self.timeout_seconds}
             toolkit = MCPTools(**(shared | address | self.mcp_kwargs))
         self._adapter = toolkit if isinstance(toolkit, AgnoToolkit) else AgnoToolkit(toolkit)
         self._toolkit = self._adapter.toolkit
-        self._lease = Lease(self._toolkit._life.owner)
+        self._lease = Lease(self._toolkit._life.owner if own else self._toolkit._life.keeper)
 
     def status(self) -> Status:
         """Report whether it is connected, without asking the server."""

@@ -1,5 +1,6 @@
 """A `Registry` that restores a saved tool of ours as the live one, from the right toolkit or not at all."""
 
+from contextvars import copy_context
 from typing import Any
 
 import agno.registry
@@ -7,7 +8,7 @@ from agno.exceptions import ComponentRehydrationError
 from agno.tools import Toolkit
 from agno.tools.function import Function
 
-from ._adapter import AgnoToolkit
+from ._adapter import AgnoToolkit, restoring
 from ._function import ToolFunction, runner_of
 
 
@@ -21,10 +22,10 @@ class Registry(agno.registry.Registry):
             self.tools.append(tool)
 
     def rehydrate_function(self, func_dict: dict[str, Any]) -> Function:
-        return self._live(super().rehydrate_function(func_dict))
+        return self._live(_restoring(super().rehydrate_function, func_dict))
 
     def rehydrate_functions(self, func_dicts: list[dict[str, Any]], strict: bool = False) -> list[Any]:
-        restored = super().rehydrate_functions(func_dicts, strict)
+        restored = _restoring(super().rehydrate_functions, func_dicts, strict)
         return [self._live(tool) if isinstance(tool, Function) else tool for tool in restored]
 
     def _live(self, saved: Function) -> Function:
@@ -35,7 +36,9 @@ class Registry(agno.registry.Registry):
         found: list[tuple[Any, Any]] = [(each, each.functions[name]) for each in toolkits if name in each.functions]
         if wanted is None:
             loose = [tool for tool in self.tools if not isinstance(tool, Toolkit)]
-            found += [(tool, tool) for tool in loose if (getattr(tool, "name", None) or tool.__name__) == name]
+            found += [
+                (tool, tool) for tool in loose if name in (getattr(tool, key, None) for key in ("name", "__name__"))
+            ]
         if not found:
             raise ComponentRehydrationError(
                 f"{name!r} was saved from the toolkit {wanted!r}, which the registry lacks. Another may run it as "
@@ -54,6 +57,12 @@ class Registry(agno.registry.Registry):
         for gate in ("requires_confirmation", "external_execution", "approval_type"):
             setattr(restored, gate, getattr(live, gate) or getattr(saved, gate))
         return restored
+
+
+def _restoring(method: Any, *arguments: Any) -> Any:
+    context = copy_context()
+    context.run(restoring.set, True)
+    return context.run(method, *arguments)
 
 
 def _same(one: Any, other: Any) -> bool:

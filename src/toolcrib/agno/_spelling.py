@@ -27,6 +27,7 @@ async def respelt(
     constants = [name for name, value in arguments.items() if value is None or isinstance(value, bool)]
     if not (doubtful := [name for name in constants if allows(function.parameters, name, "string")]):
         return arguments
+    owners = owners if function.requires_confirmation else ()  # A stored run has only the call that paused it.
     written = _written(function.name, call_id, await _messages(context, owners) if context else ())
     for name in doubtful:
         value = written.get(name, ...)

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from toolbox_core import ToolboxClient
 
+from .._core.lifecycle import Lease
 from .._core.names import Names, names
 from .._core.tool import Tool
 from .._mcp import toolkit
@@ -41,6 +42,7 @@ class MCPTools(AgnoToolkit):
         if (excluded := options.get("exclude_tools")) is not None:
             excluded = options["exclude_tools"] = list(names("exclude_tools", excluded))
         super().__init__(self._neutral(command=command, **options), **for_agno)
+        self._connected = Lease(self.toolkit._life.owner)
         self.exclude_tools = excluded
         self.timeout_seconds = options.get("timeout_seconds", self.timeout_seconds)
         self._made_from = made_from

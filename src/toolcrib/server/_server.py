@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 from .._core.adapting import check_toolkit
@@ -68,7 +67,7 @@ class MCPServer:
             raise ValueError(f"The server of {name!r} does not say that it is read-only.")
         asks = require_confirmation or tool.requires_confirmation
         described = description or tool.description
-        return self._offer(replace(tool, name=_legal(name), description=described, requires_confirmation=asks))
+        return self._offer(tool._offered_as(_legal(name), description=described, requires_confirmation=asks))
 
     def add_toolkit(self, toolkit: Toolkit) -> Self:
         """Offer a toolkit's tools. If the server is running, they join at the next listing."""
