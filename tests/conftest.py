@@ -3,6 +3,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import httpx
 import psycopg
@@ -92,6 +93,25 @@ def db(hotel, database_env):
 def notes(db):
     """Returns the notes that the lab's `insert` has stored."""
     return lambda: [note for (note,) in db.execute("SELECT note FROM notes")]
+
+
+@pytest.fixture(scope="session")
+def journal_url(hotel):
+    """A journal in PostgreSQL, which tests share as workers would."""
+    return hotel.database_url
+
+
+@pytest.fixture(params=["memory", "postgresql", "sqlite"])
+def journal(request, tmp_path):
+    if request.param == "postgresql":
+        return request.getfixturevalue("journal_url")
+    return f"sqlite:///{tmp_path}/journal.db" if request.param == "sqlite" else None
+
+
+@pytest.fixture
+def key():
+    """An idempotency key that no other test has used."""
+    return f"order-{uuid4().hex}"
 
 
 @pytest.fixture(scope="session")

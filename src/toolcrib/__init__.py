@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ._core.errors import *  # noqa: F403
     from ._core.result import ToolResult as ToolResult
     from ._core.tool import Call as Call
+    from ._core.tool import Position as Position
     from ._core.tool import Tool as Tool
     from ._core.toolkit import Toolkit as Toolkit
     from ._mcp.toolkit import MCPTools as MCPTools
@@ -25,7 +26,7 @@ _MODULES = {
     "_core.adapting": ["Answer", "answer"],
     "_core.errors": _errors.__all__,
     "_core.result": ["ToolResult"],
-    "_core.tool": ["Call", "Tool"],
+    "_core.tool": ["Call", "Position", "Tool"],
     "_core.toolkit": ["Toolkit"],
     "_mcp.toolkit": ["MCPTools"],
     "_toolbox.toolkit": ["MCPToolbox"],

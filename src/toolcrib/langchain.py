@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Coroutine, Iterator, Mapping
 from copy import deepcopy
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-from ._core.adapting import Answer, Attachment, answer, connected_tools, needs_extra
+from ._core.adapting import CUT_SHORT, Answer, Attachment, answer, connected_tools, needs_extra
 from ._core.loops import run_sync
-from ._core.tool import Tool
+from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 
 with needs_extra("langchain"):
@@ -21,6 +22,11 @@ with needs_extra("langchain"):
 __all__ = ["as_tools"]
 
 logger = logging.getLogger("toolcrib")
+
+# How each provider says why a message ended, and the values that mean that the model had not finished.
+_ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_EARLY_ENDINGS = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "content_filter", "refusal"}
+_EARLY_ENDINGS |= {"incomplete", "in_progress", "failed", "error"}
 
 Blocks = list[dict[str, str]]
 Output = tuple[str | Blocks, Blocks | None]
@@ -81,10 +87,49 @@ class ToolcribTool(BaseTool):
         """Get approval in the caller's own thread, if the tool needs it, and return the call to await."""
         # Outside a `ToolNode` nothing overwrites this argument, so it could be a model's.
         runtime = injected if isinstance(injected, ToolRuntime) else None
-        if self._tool.requires_confirmation:
+        tool, context = self._tool, runtime or get_runtime()
+        if runtime and _is_cut_short(runtime, writing=not tool.read_only):
+            raise ToolException(f"Error: {CUT_SHORT}")
+        if tool.requires_confirmation:
             _confirm(self.name, arguments, runtime)
-        run_id = next((m.id for m in _messages(runtime) if isinstance(m, HumanMessage)), None) if runtime else None
-        return answer(self._tool, arguments, context=runtime or get_runtime(), run_id=run_id)
+        prompt = next((m for m in _messages(runtime) if isinstance(m, HumanMessage)), None) if runtime else None
+        position = None if tool.read_only or context is None else _position(context, prompt)
+        return answer(tool, arguments, context=context, run_id=prompt.id if prompt else None, position=position)
+
+
+def _position(runtime: Any, prompt: HumanMessage | None) -> Position | None:
+    if (task := runtime.execution_info) is None:
+        return None
+    turns: list[Any] = []
+    if isinstance(runtime, ToolRuntime):
+        turns = [m.id for m in takewhile(lambda m: m is not prompt, _messages(runtime)) if isinstance(m, AIMessage)]
+    if not (turns and all(turns) and prompt):  # Its node is all that is known. A retry or a resume runs that again.
+        return Position(
+            repr((task.thread_id, task.checkpoint_ns)), repr((task.node_first_attempt_time, task.node_attempt))
+        )
+    *outer, _ = task.checkpoint_ns.split("|")
+    if nodes := [part for part in outer if ":" in part]:
+        # A graph inside a node. LangGraph numbers its runs there, be they retries of that node or more work.
+        scope: object = nodes, prompt.text
+    else:  # With no thread nothing resumes, and a message that is sent again begins another run.
+        scope = task.thread_id or turns[-1], prompt.id
+    return Position(
+        repr(scope), str(turns[0]), f"{turns[0]} {runtime.tool_call_id}", turns, not any(map(str.isdigit, outer))
+    )
+
+
+def _asking(runtime: ToolRuntime[Any, Any]) -> AIMessage | None:
+    turns = (message for message in _messages(runtime) if isinstance(message, AIMessage))
+    return next((turn for turn in turns if any(call["id"] == runtime.tool_call_id for call in turn.tool_calls)), None)
+
+
+def _is_cut_short(runtime: ToolRuntime[Any, Any], *, writing: bool) -> bool:
+    """LangChain completes the JSON of a stream that stops early. Only how the message ended shows that it did."""
+    turn = _asking(runtime)
+    if turn is None or turn.tool_calls[-1]["id"] != runtime.tool_call_id:
+        return False
+    endings = {str(value).lower() for key in _ENDING_KEYS if (value := turn.response_metadata.get(key))}
+    return bool(endings & _EARLY_ENDINGS) or (writing and not endings and "model_provider" in turn.response_metadata)
 
 
 def _confirm(name: str, arguments: dict[str, Any], runtime: ToolRuntime[Any, Any] | None) -> None:
@@ -114,10 +159,7 @@ def _has_node_to_itself(runtime: ToolRuntime[Any, Any]) -> bool:
     sent = "__pregel_push" in metadata.get("langgraph_path", ())
     if sent and metadata.get("ls_integration") == "langchain_create_agent":
         return True
-    for message in _messages(runtime):
-        if isinstance(message, AIMessage) and any(call["id"] == runtime.tool_call_id for call in message.tool_calls):
-            return len(message.tool_calls) == 1
-    return False
+    return (turn := _asking(runtime)) is not None and len(turn.tool_calls) == 1
 
 
 def _messages(runtime: ToolRuntime[Any, Any]) -> Iterator[Any]:

@@ -2,11 +2,13 @@
 
 from collections import OrderedDict
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
-from ._core.adapting import answer, connected_tools, name_of, needs_extra, remember
-from ._core.tool import Tool
+from ._core.adapting import answer, attached, connected_tools, name_of, needs_extra, remember
+from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
+from ._journal.store import canonical
 
 with needs_extra("openai-agents"):
     from agents import FunctionTool, RunContextWrapper, ToolOutputImage, ToolOutputText
@@ -25,16 +27,36 @@ def as_tools(toolkit: Toolkit) -> list[AgentTool]:
     return [_function_tool(toolkit, tool) for tool in connected_tools(toolkit)]
 
 
+@dataclass
+class _Run:
+    """One stretch of a run, from its start or a resume. The SDK gives it no id, but its calls share one `usage`."""
+
+    id: str
+    first_turn: int
+    resumed_at: str | None = None
+
+    def position(self, context: ToolContext[Any]) -> Position:
+        usage, call_id = context.usage, context.tool_call_id
+        if usage.requests == self.first_turn and context.is_tool_approved(context.tool_name, call_id):
+            # Every resume of one stored state has these. Together they tell it from others, even if ids are reused.
+            response = getattr(context.tool_call, "id", None), getattr(context.tool_call, "provider_data", None)
+            self.resumed_at = repr((canonical(response), call_id, usage.requests, usage.total_tokens))
+        return Position(self.resumed_at or name_of(usage), name_of(usage), f"{usage.requests} {call_id}")
+
+
+def _run(context: RunContextWrapper[Any], paused_as: str | None = None) -> _Run:
+    return attached(context.usage, lambda: _Run(paused_as or name_of(context.usage), context.usage.requests))
+
+
 def _function_tool(toolkit: Toolkit, tool: Tool) -> FunctionTool:
     paused: OrderedDict[str, str] = OrderedDict()
 
     async def asks(context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-        return bool(remember(paused, call_id, name_of(context.usage)))
+        return bool(remember(paused, call_id, _run(context).id))
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
-        # The SDK gives a run no id. Its calls share one `usage`, of which a resumed run gets a copy.
-        run_id = name_of(context.usage, paused.pop(context.tool_call_id, None))
-        said = await answer(tool, arguments, context=context, run_id=run_id)
+        run = _run(context, paused.pop(context.tool_call_id, None))
+        said = await answer(tool, arguments, context=context, run_id=run.id, position=run.position(context))
         text, images, _ = said.for_chat()  # A failure too: raised, it would end the run or come with "try again".
         if not images:
             return text

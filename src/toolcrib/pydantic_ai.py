@@ -2,18 +2,19 @@
 
 from base64 import b64decode
 from copy import deepcopy
+from itertools import takewhile
 from typing import Any, Self
 
 import msgspec
 
-from ._core.adapting import Attachment, answer, check_toolkit, needs_extra, offered, parse_arguments
+from ._core.adapting import Attachment, answer, check_toolkit, name_of, needs_extra, offered, parse_arguments
 from ._core.errors import ArgumentError, SelectionError
-from ._core.tool import Tool
+from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition, ToolFailed, ToolReturn
-    from pydantic_ai.messages import UserPromptPart
+    from pydantic_ai.messages import ModelResponse, UserPromptPart
     from pydantic_ai.tools import ToolAnnotations
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
@@ -65,7 +66,9 @@ class ToolcribToolset(AbstractToolset[Any]):
         # The definition asks too, but a `prepare` function or a refresh may have come between.
         if current.requires_confirmation and not ctx.tool_call_approved:
             raise ApprovalRequired
-        said = await answer(current, tool_args, context=ctx, run_id=_run_id(ctx))
+        position = None if current.read_only else _position(ctx)
+        given = "" if position and not tool_args and _is_cut_short(ctx) else tool_args
+        said = await answer(current, given, context=ctx, run_id=_run_id(ctx), position=position)
         if said.failed:
             raise ToolFailed(said.text)
         text, images, others = said.for_chat()
@@ -94,6 +97,32 @@ def _run_id(ctx: RunContext[Any]) -> str | None:
     """Return the id of the run that the user's last prompt began. `ctx.run_id` changes when a run is resumed."""
     prompts = (m for m in reversed(ctx.messages) if any(isinstance(part, UserPromptPart) for part in m.parts))
     return next((message.run_id for message in prompts), None) or ctx.run_id
+
+
+def _position(ctx: RunContext[Any]) -> Position:
+    """A run is never started again, but its history may be resumed twice. Both resumes then have one scope."""
+    attempt, call = ctx.run_id or name_of(ctx.usage), f"{ctx.run_step} {ctx.tool_call_id}"
+    given = list(takewhile(lambda message: message.run_id != ctx.run_id, ctx.messages))
+    at = max((index for index, message in enumerate(given) if isinstance(message, ModelResponse)), default=None)
+    if at is None or not isinstance(last := given[at], ModelResponse) or not last.tool_calls:
+        return Position(attempt, attempt, call)
+    ids = [part.tool_call_id for part in last.tool_calls]
+    answered = {getattr(part, "tool_call_id", None) for message in given[at + 1 :] for part in message.parts}
+    if ctx.prompt is not None and answered.issuperset(ids):
+        return Position(attempt, attempt, call)
+    # Each approval is on its own, since two resumes may approve different calls.
+    approved = ctx.tool_call_id if ctx.tool_call_approved and ctx.tool_call_id in ids else None
+    return Position(repr((last.run_id, at, ids, approved)), attempt, call)
+
+
+def _is_cut_short(ctx: RunContext[Any]) -> bool:
+    """Whether a response stopped before a call's arguments began. Pydantic AI reads that as no arguments."""
+    last = next((message for message in reversed(ctx.messages) if isinstance(message, ModelResponse)), None)
+    blank = last and any(part.tool_call_id == ctx.tool_call_id and part.args in (None, "") for part in last.tool_calls)
+    # It also makes up a reason for a stream that gave none.
+    return bool(
+        last and blank and (last.finish_reason == "length" or "finish_reason" not in (last.provider_details or ()))
+    )
 
 
 def _define(tool: Tool) -> ToolDefinition:

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import itertools
 import json
 import subprocess
 import sys
@@ -115,12 +114,12 @@ async def test_overlapping_continues_make_an_approved_write_once(lab, agent, llm
     ids = {"run_id": paused.run_id, "session_id": paused.session_id}
     continues = [subject.acontinue_run(**ids, requirements=copy.deepcopy(paused.requirements)) for _ in range(2)]
     await asyncio.gather(*continues)
-    assert "already used this approval" in json.dumps(model.requests)
+    assert "not sent again, because it had already been made" in json.dumps(model.requests)
     assert (notes(), await lets_go(tools)) == (["None"], True)
 
 
 async def test_each_approval_counts_when_a_model_reuses_call_ids(lab, agent, model, notes):
-    model._ids = itertools.repeat(0)
+    model.reuses_call_ids = True
     subject = agent(MCPToolbox(lab.url, ["write"], require_confirmation=True))
     output = subject.run(script(*[("insert", {"note": "x"})] * 2))
     for _ in range(2):

@@ -197,3 +197,14 @@ def test_other_servers_results_are_whole_text_rows_or_blocks(toolcrib, sample_ht
     assert json.loads(toolcrib(*call, "echo", "maybe:=null", "--json").out) == [{"maybe": None}]
     assert toolcrib(*call, "media").out.startswith("A dot.\n[image: ")
     assert json.loads(toolcrib(*call, "media", "--json").out)[1]["data"] == PIXEL
+
+
+def test_idempotency_key_makes_a_write_once(toolcrib, lab, notes, tmp_path):
+    call = "call", lab.url, "insert", "--idempotency-key", "order-17", "--json"
+    assert "needs --journal" in toolcrib(*call, "note=x").err
+    assert "--journal must look like" in toolcrib(*call, "note=x", "--journal", "journal.db").err
+    first, second, other = (toolcrib(*call, f"note={note}", f"--journal=sqlite:///{tmp_path}/j.db") for note in "xxy")
+    assert (first.status, first.err, second.status, second.out) == (0, "", 0, first.out)
+    assert "was not sent again" in second.err
+    assert (other.status, "--idempotency-key was used with other arguments" in other.err) == (2, True)
+    assert notes() == ["x"]

@@ -93,9 +93,9 @@ async def test_approval_is_good_once(guarded, ran):
 
 
 @pytest.mark.parametrize(("limit", "value"), [("PATIENCE_SECONDS", -1), ("MOST_PENDING", 1)])
-async def test_old_questions_lapse(guarded, ran, monkeypatch, limit, value):
+async def test_old_questions_lapse(request, ran, monkeypatch, limit, value):
     monkeypatch.setattr(confirmation, limit, value)
-    async with served(guarded, ask=User()) as client:
+    async with served(request.getfixturevalue("guarded"), ask=User()) as client:
         ticket = (await attempt(client)).request_state
         await attempt(client)
         assert (await attempt(client, input_responses=YES, request_state=ticket)).is_error

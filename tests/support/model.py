@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from collections import Counter
 from contextlib import contextmanager
 from itertools import count
+from uuid import uuid4
 
 from aiohttp import web
 
@@ -15,9 +17,19 @@ def script(*steps):
 
     A step is a `(tool, arguments)` pair, a list of pairs to call in parallel, or the text of the answer. When
     the steps run out, the model answers with what the tools last returned. Since the plan travels in the
-    prompt, overlapping runs can't disturb each other.
+    prompt, overlapping runs can't disturb each other. A number is an HTTP status to fail with.
     """
     return "PLAN " + json.dumps(steps)
+
+
+def in_turn(*steps):
+    """Return a step that is each of these on successive attempts, and from then on the last."""
+    return {"in turn": steps}
+
+
+def cut_short(tool, text, finish):
+    """Return a step that stops in the middle of a call's arguments, with this reason or none."""
+    return {"cut": [tool, text, finish]}
 
 
 class Model:
@@ -29,7 +41,9 @@ class Model:
         self.requests = []
         self.plan = None
         self.delay = 0
+        self.reuses_call_ids = False
         self._ids = count(1)
+        self._visits = Counter()
 
     @property
     def offered(self):
@@ -52,7 +66,10 @@ class Model:
             steps = json.JSONDecoder().raw_decode(text_of(messages[start]).partition("PLAN ")[2] or "[]")[0]
         turn = sum(m["role"] == "assistant" for m in messages[start:])
         if turn < len(steps):
-            return steps[turn]
+            if not (isinstance(steps[turn], dict) and (choices := steps[turn].get("in turn"))):
+                return steps[turn]
+            self._visits[place := (text_of(messages[start]), turn)] += 1
+            return choices[min(self._visits[place], len(choices)) - 1]
         return "\n".join(text_of(m) for m in messages[start:] if m["role"] == "tool") or "Nothing to do."
 
     async def handle(self, request):
@@ -60,12 +77,18 @@ class Model:
         self.requests.append(body)
         await asyncio.sleep(self.delay)
         step = self._next_step(body)
+        if isinstance(step, int):
+            return web.json_response({"error": {"message": "Busy."}}, status=step, headers={"x-should-retry": "false"})
         message, finish = {"role": "assistant", "content": step}, "stop"
-        if not isinstance(step, str):
+        if isinstance(step, dict):
+            name, text, finish = step["cut"]
+            call = {"index": 0, "id": "cut", "type": "function", "function": {"name": name, "arguments": text}}
+            message = {"role": "assistant", "content": None, "tool_calls": [call]}
+        elif not isinstance(step, str):
             calls = [
                 {
                     "index": index,
-                    "id": f"call_{next(self._ids)}",
+                    "id": f"call_{index if self.reuses_call_ids else next(self._ids)}",
                     "type": "function",
                     "function": {"name": name, "arguments": json.dumps(arguments)},
                 }
@@ -73,7 +96,7 @@ class Model:
             ]
             message, finish = {"role": "assistant", "content": None, "tool_calls": calls}, "tool_calls"
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
-        reply = {"id": f"reply_{next(self._ids)}", "created": 1, "model": body["model"], "usage": usage}
+        reply = {"id": f"reply_{uuid4().hex}", "created": 1, "model": body["model"], "usage": usage}
         if not body.get("stream"):
             choice = {"index": 0, "message": message, "finish_reason": finish}
             return web.json_response(reply | {"object": "chat.completion", "choices": [choice]})

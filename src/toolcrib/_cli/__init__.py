@@ -35,6 +35,8 @@ class Options:
     token: Annotated[Many, Option(metavar="SERVICE=TOKEN", help="Give an auth service's ID token.")] = None
     secure: Annotated[Many, Option(metavar="NAME=VALUE", help="Give a secure parameter.")] = None
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="The deadline for a call (60).")] = None
+    journal: Annotated[str | None, Option(metavar="URL", help="Record writes in this PostgreSQL or SQLite.")] = None
+    idempotency_key: Annotated[str | None, Option(metavar="KEY", help="Make a write once for this key.")] = None
     config: Annotated[str | None, Option(metavar="FILE", help="Use the servers of an MCP config file.")] = None
     server: Annotated[Many, Option(metavar="NAME", help="Only this server of the file.")] = None
     input: Annotated[Many, Option(metavar="ID=VALUE", help="Give the file's ${input:ID}.")] = None
@@ -73,11 +75,19 @@ _declare(
     "call",
     "Run a tool and print its rows.\n\n"
     "Each value takes its parameter's type, and NAME:=VALUE is JSON. Leave out URL with --config.",
-    *(*_TOOLS, "timeout", "json", "text"),
+    *(*_TOOLS, "timeout", "journal", "idempotency_key", "json", "text"),
     options_metavar="[OPTIONS] URL TOOL [NAME=VALUE]...",
     context_settings={"allow_extra_args": True},
 )
-_declare("serve", "Serve just the chosen tools to an MCP client.", *_SELECTION, "confirm_writes", "timeout", "http")
+_declare(
+    "serve",
+    "Serve just the chosen tools to an MCP client.",
+    *_SELECTION,
+    "confirm_writes",
+    "timeout",
+    "journal",
+    "http",
+)
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ def run(command: str, given: Options) -> int:
     logger.setLevel(logging.ERROR)
     try:
         asyncio.run({"toolsets": toolsets, "tools": tools, "call": call, "serve": serve}[command](given))
-    except (ToolcribError, ValueError) as error:
+    except (ToolcribError, ValueError, ImportError) as error:
         tell(reworded(given, str(error)))
         if isinstance(error, OutcomeUnknownError):
             return OUTCOME_UNKNOWN
@@ -93,12 +93,18 @@ async def call(given: Options) -> None:
         missing = [key for key in tool.parameters.get("required", ()) if key not in arguments]
         if missing and arguments.keys() <= tool.parameters["properties"].keys():  # A misspelt name is the better clue.
             raise ValueError(f"{tool.name!r} needs {' '.join(f'{key}=...' for key in missing)}")
+        if given.idempotency_key is not None and not tool._heart._journal.store.shared:
+            raise ValueError(
+                "--idempotency-key needs --journal, such as sqlite:///journal.db, to outlast this command."
+            )
         try:
-            result = await tool.call(arguments)
+            result = await tool.call(arguments, idempotency_key=given.idempotency_key)
         except asyncio.CancelledError:
             if not tool.read_only:
                 tell(f"Interrupted. {tool.name!r} may have been applied. Check before repeating it.")
             raise
+    if result.replayed:
+        tell(f"{tool.name!r} was not sent again, because this key has been used. This is the recorded result.")
     if given.text:
         show(map(safe, result.text.split("\n")))
     elif isinstance(result, BlockResult):

@@ -28,6 +28,8 @@ _FLAGS = {
     r"^auth_token_getters\b": "--token",
     r"^secure_params\b": "--secure",
     r"^bound_params\b": "--bind",
+    r"^journal\b": "--journal",
+    r"\bidempotency_key\b": "--idempotency-key",
     r"^include_tools\b": "--tool",
     r"raise timeout_seconds\.$": "raise --timeout.",
 }
@@ -44,6 +46,7 @@ async def chosen_toolkit(given: Options) -> MCPToolbox | MCPClient:
             advice = "a URL. With --config, set it in the server's entry" if given.url is None else "--config"
             raise ValueError(f"{flag} goes with {advice}.")
     confirmation = "writes" if given.confirm_writes else False
+    journal = None if given.journal is None else expand(given.journal, {})
     if given.config is not None:
         return MCPClient.from_config(
             given.config,
@@ -51,11 +54,13 @@ async def chosen_toolkit(given: Options) -> MCPToolbox | MCPClient:
             inputs=_values("--input", given.input),
             allow_partial=given.allow_partial,
             require_confirmation=confirmation,
+            journal=journal,
         )
     options: dict[str, Any] = {
         "toolsets": given.toolset or None,
         "include_tools": given.tool or None,
         "read_only": given.read_only,
+        "journal": journal,
         "require_confirmation": confirmation,
         "headers": _values("--header", given.header, ":"),
         "auth_token_getters": _values("--token", given.token),

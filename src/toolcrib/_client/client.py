@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from .._core.errors import SelectionError, ToolcribError, suggest
 from .._core.lifecycle import Lease
@@ -14,6 +14,7 @@ from .._core.loops import gather
 from .._core.names import Names, collisions, exposed_name
 from .._core.tool import Middleware, Tool, middleware_option
 from .._core.toolkit import Derived, Toolkit
+from .._journal.journal import Journal, JournalOptions
 from .._mcp.selection import Confirmation, ConfirmationRule
 from .._mcp.toolkit import MCPTools
 
@@ -40,7 +41,10 @@ class MCPClient(Toolkit):
         name: str = "mcp-client",
         refresh_connection: bool = False,
         middleware: Iterable[Middleware] | None = None,
+        **journal: Unpack[JournalOptions],
     ) -> None:
+        for option in journal.keys() - JournalOptions.__annotations__:
+            raise TypeError(f"MCPClient has no option {option!r}.")
         super().__init__(name, refresh_connection)
         self._servers: dict[str, MCPTools] = {}
         self._server_prefix = include_server_prefix
@@ -48,6 +52,7 @@ class MCPClient(Toolkit):
         self._confirmation = ConfirmationRule(require_confirmation)
         self._allow_partial = allow_partial
         self._middleware = (self._hold, *middleware_option(middleware))
+        self._journal = Journal.of(journal)
         self._lock = threading.Lock()
         self._leases: dict[str, Lease] = {}
         self._failures: dict[str, ToolcribError] = {}
@@ -226,6 +231,8 @@ class MCPClient(Toolkit):
     def _offer(self, server: str, tool: Tool) -> Tool:
         name = exposed_name(self._prefix, server if self._server_prefix else None, tool.name)
         asks = any(self._confirmation.covers(either, tool.read_only) for either in (name, tool.original_name))
+        if tool._journal == Journal():  # A server's own choice comes first.
+            tool = replace(tool, _journal=self._journal)
         return tool._offered_as(name, self._middleware, requires_confirmation=asks or tool.requires_confirmation)
 
     def _missing(self, tool: str | None = None) -> list[str]:

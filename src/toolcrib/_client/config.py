@@ -42,6 +42,8 @@ _KEYS: dict[str, Any] = {
     "append_mcp_to_url": bool,
     "tool_name_prefix": str,
     "refresh_connection": bool,
+    "journal": str,
+    "journal_ttl_seconds": float,
 }
 _TOOLBOX_ONLY = {"toolsets", "tool_name", "auth_token_getters", "secure_params", "append_mcp_to_url"}
 _ALIASES = {

@@ -3,11 +3,11 @@
 import logging
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any, NamedTuple, TypeVar, Unpack
-from uuid import uuid4
 
 import msgspec
 
@@ -23,7 +23,10 @@ logger = logging.getLogger("toolcrib")
 # What the model providers all accept. Any other type can fail the next request, and with it the run.
 _IMAGE_TYPES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
 
-_names: dict[int, str] = {}
+CUT_SHORT = "The arguments may have been cut short, so the tool did not run. Make the call again, whole."
+_REPLAYED = "This call was not sent again, because it had already been made. Its result was:\n"
+
+_attached: dict[tuple[int, object], Any] = {}
 _decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -65,13 +68,20 @@ async def answer(tool: Tool, arguments: Arguments | str | bytes, **options: Unpa
     Asking for confirmation first is the adapter's job.
     """
     try:
-        given = parse_arguments(arguments) if isinstance(arguments, str | bytes) else arguments
-        result = await tool.call(given, **options)
+        if isinstance(arguments, str | bytes):
+            if not (arguments.strip() or tool.read_only) and tool.parameters["properties"]:
+                raise ArgumentError(f"{CUT_SHORT} To give none, write {{}}.")
+            arguments = parse_arguments(arguments)
+        result = await tool.call(arguments, **options)
     except ToolcribError as error:
-        if error._advice:  # The model gets only its next step, so the log has the cause.
-            logger.warning("%s: %s: %s", tool.name, type(error).__name__, error)
-        return Answer(error.for_model)
-    return Answer(result.text, tuple(map(_attachment, result.media)), result)
+        return Answer(tell_model(tool, error))
+    return Answer(_REPLAYED * result.replayed + result.text, tuple(map(_attachment, result.media)), result)
+
+
+def tell_model(tool: Tool, error: ToolcribError) -> str:
+    if error._advice:  # The model gets only its next step, so the log has the cause.
+        logger.warning("%s: %s: %s", tool.name, type(error).__name__, error)
+    return error.for_model
 
 
 def parse_arguments(text: str | bytes | bytearray) -> dict[str, Any]:
@@ -118,11 +128,18 @@ def offered(toolkit: Toolkit) -> Mapping[str, Tool]:
     return tools
 
 
-def name_of(thing: object, default: str | None = None) -> str:
-    """Return an id that this object keeps for its life: `default`, or else one that no other ever gets."""
-    if id(thing) not in _names:
-        weakref.finalize(thing, _names.pop, id(thing), None).atexit = False
-    return _names.get(id(thing)) or _names.setdefault(id(thing), default or uuid4().hex)
+def attached(thing: object, make: Callable[[], T], kind: object = None) -> T:
+    """Return a value that is kept for as long as a framework's object lives, without touching that object."""
+    if (key := (id(thing), kind)) not in _attached:
+        _attached.setdefault(key, make())
+        weakref.finalize(thing, _attached.pop, key, None).atexit = False
+    value: T = _attached[key]
+    return value
+
+
+def name_of(thing: object) -> str:
+    """Return an id that this object keeps, and that no other ever gets. `id()` itself is reused."""
+    return attached(thing, lambda: token_hex(16), str)
 
 
 def remember(records: OrderedDict[Any, T], key: object, value: T, most: int = 10_000) -> T:

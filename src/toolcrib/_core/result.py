@@ -41,7 +41,10 @@ class ToolResult:
     Attributes:
         media: The blocks that `text` can't carry: images, audio and binary resources.
         structured_content: The server's `structuredContent`, if it sent any.
+        replayed: Whether the write was not sent, because it had been made before. This is then its recorded result.
     """
+
+    replayed = False
 
     def __init__(self, texts: Texts, style: Style) -> None:
         self._texts = texts
@@ -73,7 +76,7 @@ class ToolResult:
 
     def with_rows(self, rows: Iterable[Mapping[str, Any]]) -> "ToolResult":
         """Return a result with these rows in place of all that this one holds."""
-        return self.from_rows(rows)._fitted(self._style)
+        return self.from_rows(rows)._fitted(self._style, replayed=self.replayed)
 
     @property
     def text(self) -> str:
@@ -116,11 +119,11 @@ class ToolResult:
     def __repr__(self) -> str:
         return f"<ToolResult {self.text[:60]!r}>"
 
-    def _fitted(self, style: Style) -> Self:
-        if style == self._style:
+    def _fitted(self, style: Style, *, replayed: bool = False) -> Self:
+        if style == self._style and replayed <= self.replayed:
             return self
         fitted = copy(self)
-        fitted._style, fitted._rendered = style, None
+        fitted._style, fitted._rendered, fitted.replayed = style, None, replayed or self.replayed
         return fitted
 
     def _render(self) -> tuple[str, bool]:

@@ -1,8 +1,8 @@
 """A tool, a call of it, and the middleware that the call passes through."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypedDict, Unpack
+from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 
 from .errors import ArgumentError, OutcomeUnknownError, RefusedError, ToolcribError, describe
 from .loops import run_sync
@@ -13,9 +13,29 @@ Run = Callable[["Call"], Awaitable[ToolResult]]
 Middleware = Callable[["Call", Run], Awaitable[ToolResult]]
 
 
+class Position(NamedTuple):
+    """Where a model's call stands in its run. The journal tells a repeat from more work by this.
+
+    Attributes:
+        scope: The same for every attempt at one piece of work, in any process, and for no other work.
+        attempt: Differs whenever the model starts that work again, not knowing of the calls it made before.
+        call: The same only if the framework runs this very call again.
+        earlier: Other values of `attempt` whose calls the model does know of.
+        sure: False if another attempt may be more work that just looks like a retry. Its writes are then held once.
+    """
+
+    scope: str
+    attempt: str
+    call: str | None = None
+    earlier: Collection[str] = ()
+    sure: bool = True
+
+
 class CallOptions(TypedDict, total=False):
     context: Any
     run_id: str | None
+    idempotency_key: str | None
+    position: Position | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +46,16 @@ class Call:
         arguments: The caller's own. They never hold a bound value or a secret.
         context: What providers receive.
         run_id: The agent run that the user started. It stays the same through retries and resumes.
+        idempotency_key: Code's own name for a write, which is made once however often it is asked for.
+        position: An adapter's account of the call, which does the same for a model's write.
     """
 
     tool: "Tool"
     arguments: Arguments
     context: Any = field(default=None, repr=False)
     run_id: str | None = None
+    idempotency_key: str | None = None
+    position: Position | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,6 +86,7 @@ class Tool:
     _middleware: tuple[Middleware, ...] = field(default=(), repr=False)
     _style: Style = field(default=Style(), repr=False)
     _personal: bool = field(default=True, repr=False)  # Whether who it runs as may change from call to call.
+    _journal: Any = field(default=None, repr=False)
     _inner: "Tool | None" = field(default=None, repr=False)
 
     @property
@@ -73,6 +98,8 @@ class Tool:
         """Run the tool. Providers receive `context`. Asking for confirmation is the caller's job."""
         if type(arguments) is not dict and not isinstance(arguments, Mapping | None):
             raise ArgumentError(f"The arguments of {self.name!r} must be a mapping of names to values.")
+        if position := options.get("position"):  # Two of an agent's servers may have one name for a tool.
+            options["position"] = position._replace(scope=f"{self.name} {position.scope}")
         try:
             return await self._run(Call(self, arguments or {}, **options), 0)
         finally:
@@ -93,22 +120,27 @@ class Tool:
         middleware = self._middleware[depth]
         endings: list[type[ToolcribError] | None] = []  # Of each attempt that may have reached the tool.
 
+        replayed = False
+
         async def run(changed: Call) -> ToolResult:
+            nonlocal replayed
             if changed.tool is not self:
                 raise TypeError("A middleware can't change a call's tool. Call the other tool itself.")
             endings.append(None)
             try:
-                return await self._run(changed, depth + 1)
+                result = await self._run(changed, depth + 1)
             except ToolcribError as error:
                 endings.remove(None)
                 if error._reached_tool:
                     endings.append(type(error))
                 raise
+            replayed = result.replayed and (replayed or len(endings) == 1)
+            return result
 
         try:
             result = await middleware(call, run)
             if isinstance(result, ToolResult):
-                return result._fitted(self._style)
+                return result._fitted(self._style, replayed=replayed)
             problem = f"returned {type(result).__name__} in place of a ToolResult"
         except Exception as error:
             if isinstance(error, ToolcribError) and (self.read_only or set(endings) <= {type(error)}):
@@ -124,8 +156,12 @@ class Tool:
         """Return it under another name. Its own middleware still sees the tool that it was written for."""
         return replace(self, name=name, _middleware=middleware, _inner=self, **changes)
 
+    @property
+    def _heart(self) -> "Tool":
+        return self._inner._heart if self._inner else self
+
     def _at_heart(self, change: Callable[["Tool"], "Tool"]) -> "Tool":
-        """Return it with a change to what lies inside all of its middleware."""
+        """Return it with a change to its `_heart`, which lies inside all of its middleware."""
         return replace(self, _inner=self._inner._at_heart(change)) if self._inner else change(self)
 
     def __deepcopy__(self, memo: object) -> "Tool":

@@ -1,17 +1,20 @@
 """One call, from the last middleware to the server and back."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import ArgumentError, AuthError
 from .._core.result import ToolResult
 from .._core.schema import as_sent
 from .._core.tool import Call
+from .._journal.identity import identify
+from .._journal.journal import Journal, Outgoing, reading
 from .._wire import tracing
 from .._wire.faults import Rejected
 from .._wire.headers import header
 from .._wire.providers import Values
-from .._wire.request import Request
+from .._wire.request import Connection, Request
 from .._wire.retry import deliver
 from .._wire.settings import Deadline, Settings
 from .arguments import Unsendable, json_value
@@ -33,15 +36,28 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         providers = (*settings.headers.providers, *tool.providers)
         values = await settings.provide(providers, call.context, deadline) if providers else {}
         request = _request(settings, tool, arguments, values, deadline)
-        connection = (toolkit._remote or toolkit._opened()).connection
-        try:
-            if connection.makes_spans or not tracing.is_on():
-                result: ToolResult = await deliver(connection, request, settings.dialect.read)
-            else:
-                with tracing.call_span(settings.label, request.params):
-                    result = await deliver(connection, request, settings.dialect.read)
-        except Rejected as error:
-            raise settings.dialect.rejection(request, error) from None
+        send = partial(_send, (toolkit._remote or toolkit._opened()).connection, request)
+        if not tool.writes:
+            return await (reading(call, send()) if call.run_id else send())
+        if call.position is None and call.idempotency_key is None:
+            return await send()
+        identity = identify({**(request.bound or {}), **(request.secure or {})}, request.headers)
+        traits = request.give_up, tool.repeatable, not toolkit._selection.has_reads
+        outgoing = Outgoing(toolkit._server_id, arguments, identity, deadline, send, *traits)
+        journal: Journal = call.tool._journal
+        return await journal.write(call, outgoing)
+
+
+async def _send(connection: Connection, request: Request) -> ToolResult:
+    dialect = request.settings.dialect
+    try:
+        if connection.makes_spans or not tracing.is_on():
+            result: ToolResult = await deliver(connection, request, dialect.read)
+        else:
+            with tracing.call_span(request.settings.label, request.params):
+                result = await deliver(connection, request, dialect.read)
+    except Rejected as error:
+        raise dialect.rejection(request, error) from None
     return result
 
 
@@ -57,10 +73,10 @@ def _request(
         headers[name] = token.removeprefix("Bearer ")  # Toolbox wants this one bare.
     if tool.bound:
         bound = _as_json(settings, tool, {name: values[provider] for name, provider in tool.bound.items()})
-        params["arguments"], request.bound = arguments | bound, bound.values()
+        params["arguments"], request.bound = arguments | bound, bound
     if tool.secure:
         secure = _as_json(settings, tool, {name: values[provider] for name, provider in tool.secure.items()})
-        params["secureArguments"], request.secure = secure, secure.values()
+        params["secureArguments"], request.secure = secure, secure
     return request
 
 

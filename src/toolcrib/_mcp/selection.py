@@ -11,6 +11,7 @@ from .._core.names import Names, check_names, collisions, exposed_name, names
 from .._core.result import ToolResult
 from .._core.schema import for_model
 from .._core.tool import Call, Middleware, Tool
+from .._journal.journal import Journal
 from .._wire.settings import Settings
 from .bindings import Bindings, BoundTool
 from .definition import Definition
@@ -64,10 +65,11 @@ class Selection:
         options: Narrowing,
         prefix: str | None,
         middleware: tuple[Middleware, ...],
+        journal: Journal,
         invoke: Callable[[BoundTool, Call], Awaitable[ToolResult]],
     ) -> None:
         self.bindings = Bindings.of(settings.label, options.get("bound_params"))
-        self.must_run = False
+        self.must_run = self.has_reads = False
         self.catalog: Catalog | None = None
         self.selected: Mapping[str, Definition] = {}  # From the newest listing, even one that was refused.
         include = options.get("include_tools")
@@ -76,7 +78,7 @@ class Selection:
         self._read_only = options.get("read_only")
         self._confirmation = ConfirmationRule(options.get("require_confirmation", False))
         self._settings, self._server = settings, settings.label
-        self._prefix, self._middleware, self._invoke = prefix, middleware, invoke
+        self._prefix, self._middleware, self._journal, self._invoke = prefix, middleware, journal, invoke
         self._ever_bound: dict[str, BoundTool] = {}  # Even a tool that has since gone, in case it comes back.
 
     def update(self, discovered: Iterable[Definition]) -> Catalog:
@@ -106,6 +108,7 @@ class Selection:
         self._ever_bound |= {bound.definition.name: bound for bound in tools if bound.bound or bound.secure}
         offered = {tool.name: tool for bound, tool in tools.items() if not bound.lack}
         withheld = {tool.name: tool for bound, tool in tools.items() if bound.lack}
+        self.has_reads = any(tool.read_only for tool in offered.values())
         self.catalog = Catalog(selected, MappingProxyType(offered), MappingProxyType(withheld))
         return self.catalog
 
@@ -126,6 +129,7 @@ class Selection:
             self._middleware,
             self._settings.style,
             self._settings.personal or any(provider.varies for provider in bound.providers),
+            self._journal,
         )
 
     def current(self, bound: BoundTool) -> BoundTool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 from .._core.errors import ConnectError, suggest
 from .._core.tool import Middleware, middleware_option
 from .._core.toolkit import Toolkit
+from .._journal.journal import Journal, JournalOptions
 from .._wire.address import Address, Command, Transport, parse_address
 from .._wire.dialect import Dialect
 from .._wire.settings import Settings, WireOptions
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
 
 
-class Options(Narrowing, WireOptions, total=False):
+class Options(Narrowing, WireOptions, JournalOptions, total=False):
     """The options that `MCPTools` and `MCPToolbox` take by keyword. docs/api.md describes each."""
 
     name: str | None
@@ -63,7 +64,10 @@ class MCPTools(Toolkit):
         self._settings = Settings(self._dialect, address, headers, options)
         prefix, middleware = options.get("tool_name_prefix"), middleware_option(options.get("middleware"))
         middleware = (self._hold, *middleware) if middleware else ()
-        self._selection = Selection(self._settings, options, prefix, middleware, partial(invoke, self))
+        self._selection = Selection(
+            self._settings, options, prefix, middleware, Journal.of(options), partial(invoke, self)
+        )
+        self._server_id = options.get("name") or address.identity
         self._lock = threading.Lock()
         self._remote: Remote | None = None
         self._listings = count(1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 from urllib.request import getproxies, proxy_bypass
+from uuid import uuid4
 
 from yarl import URL
 
@@ -40,6 +41,11 @@ class Http:
         return self.label if path in ("", "/mcp") else f"{self.label}-{digest(path)}"
 
     @property
+    def identity(self) -> str:
+        """Tells its database from another's. A query can bind a parameter."""
+        return f"{self.name}?{self.url.raw_query_string}"
+
+    @property
     def secrets(self) -> list[str]:
         return [*self.url.query.values(), *self.url.raw_query_string.split("&")]
 
@@ -69,6 +75,10 @@ class Stdio:
         return f"{self.label}-{digest(shlex.join(self.argv))}"
 
     @property
+    def identity(self) -> str:
+        return repr((self.name, sorted(self.env.items()), self.cwd))
+
+    @property
     def secrets(self) -> list[str]:
         words = "\0".join(self.argv[1:])
         return [*self.env.values(), *(value for match in _CREDENTIAL.findall(words) for value in match)]
@@ -80,6 +90,7 @@ class Borrowed:
 
     session: Any
     loop: Any = field(default_factory=running_loop)
+    identity: str = field(default_factory=lambda: uuid4().hex)
     label = name = "session"
     secrets = ()
 

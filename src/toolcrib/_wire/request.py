@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,8 +35,8 @@ class Request:
     toolset: str | None = None
     writes: bool = False
     repeatable: bool = True
-    bound: Collection[Any] = ()
-    secure: Collection[Any] = ()
+    bound: Mapping[str, Any] | None = None
+    secure: Mapping[str, Any] | None = None
     sent: bool = field(default=False, init=False)
     abandoned: bool = field(default=False, init=False)
 
@@ -44,13 +44,19 @@ class Request:
     def subject(self) -> str:
         return repr(self.params["name"]) if self.method == "tools/call" else self.method
 
+    def give_up(self) -> bool:
+        """Stop any further attempt, and return whether the current one may have reached the server."""
+        self.abandoned = True  # First: another thread may be about to send, and it looks at this after setting `sent`.
+        return self.sent
+
     def redact(self, text: str) -> str:
         """Blank each bound and secure value in what a server said, and whatever else may be a credential."""
-        suspects = _texts([*self.bound, self.headers, *self.settings.address.secrets])
+        bound, secure = (self.bound or {}).values(), (self.secure or {}).values()
+        suspects = _texts([*bound, self.headers, *self.settings.address.secrets])
         values = {value for value in suspects if len(value) >= _SHORTEST_CREDENTIAL}
         values |= {value.partition(" ")[2] for value in values if re.match(r"(?i)(bearer|basic) ", value)}
         # Blanking a small number, such as a tenant's 1, would garble more than it hides.
-        values.update(_texts([*self.secure, *(value for value in self.bound if not isinstance(value, int | float))]))
+        values.update(_texts([*secure, *(value for value in bound if not isinstance(value, int | float))]))
         for value in sorted(filter(None, values), key=len, reverse=True):
             for form in (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
                 whole_word = len(form) < _SHORTEST_CREDENTIAL

@@ -45,13 +45,11 @@ async def deliver(
                 may_have_run |= isinstance(fault, NoAnswer)
                 safe = isinstance(fault, NotRun) or (isinstance(fault, NoAnswer) and request.repeatable)
                 pause = max(fault.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1.5))
-                if not safe or attempt == attempts or asyncio.get_running_loop().time() + pause >= deadline.at:
+                if not safe or attempt == attempts or pause >= deadline.left:
                     break
                 await asyncio.sleep(pause)
     except TimeoutError:
-        # In this order: another thread may be about to send, and it checks `abandoned` after it sets `sent`.
-        request.abandoned = True
-        may_have_run |= request.sent
+        may_have_run |= request.give_up()
         fault = _Late(f"did not answer within {deadline.seconds:g} s")
     # Raised here, outside any `except`, so that no library's exception becomes its context.
     raise _error(request, fault, may_have_run)

@@ -45,6 +45,10 @@ class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds, self.at = seconds, asyncio.get_running_loop().time() + seconds
 
+    @property
+    def left(self) -> float:
+        return self.at - asyncio.get_running_loop().time()
+
 
 class Settings:
     """`label` is how messages name the server."""

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
+from typing import Any, cast
 
 import agno.context.mcp
 from agno.agent import Agent
@@ -22,7 +22,8 @@ from .._core.lifecycle import Lease
 from .._core.toolkit import Toolkit
 from .._wire.address import Transport
 from ._adapter import AgnoToolkit
-from ._function import for_async_run
+from ._function import ToolFunction, for_async_run, runner_of
+from ._runs import Run
 from ._toolkits import MCPTools
 
 logger = logging.getLogger("toolcrib")
@@ -91,16 +92,25 @@ class MCPContextProvider(agno.context.mcp.MCPContextProvider):
         await self._lease.end()
 
     async def aquery(self, question: str, *, run_context: RunContext | None = None) -> Answer:
-        output = await (await self._sub_agent()).arun(question, stream=False, **_caller(run_context))
+        return await self._query(await self._sub_agent(), question, run_context)
+
+    async def _query(self, agent: Agent, question: str, context: RunContext | None) -> Answer:
+        output = await agent.arun(question, stream=False, **_caller(context))
         if output.status != RunStatus.completed:  # Agno would pass off the error as the answer.
             raise self._failed(output.content)
         return Answer(text=output.get_content_as_string() or None)
 
     def get_tools(self) -> list[Any]:
-        async def query(question: str, run_context: RunContext | None = None) -> AsyncGenerator[Any]:
+        async def query(
+            question: str, run_context: RunContext | None = None, fc: Any = None, agent: Any = None, team: Any = None
+        ) -> AsyncGenerator[Any]:
+            outer = None
+            if run_context and fc:  # If the calling run is retried, so are the sub-agent's writes.
+                run = await Run.of(run_context, team)
+                outer = run.ids[-1], run.position(fc, run_context, agent, team)
             deadline = self.query_timeout and asyncio.get_running_loop().time() + self.query_timeout
             try:
-                async with aclosing(self._chunks(question, run_context)) as chunks:
+                async with aclosing(self._chunks(question, run_context, outer)) as chunks:
                     while True:
                         async with asyncio.timeout_at(deadline):  # It must not span a `yield`.
                             chunk = await anext(chunks)
@@ -114,15 +124,14 @@ class MCPContextProvider(agno.context.mcp.MCPContextProvider):
 
         return [self._adapter if self.mode == ContextMode.tools else tool(name=self.query_tool_name)(query)]
 
-    async def _chunks(self, question: str, context: RunContext | None) -> AsyncGenerator[Any]:
+    async def _chunks(self, question: str, context: RunContext | None, outer: object) -> AsyncGenerator[Any]:
+        agent = await self._sub_agent(outer)
         if not self.stream_sub_agent_events:
-            text = (await self.aquery(question, run_context=context)).text
+            text = (await self._query(agent, question, context)).text
             yield json.dumps({"text": text} if text else {})
             return
         failure = None
-        async for event in (await self._sub_agent()).arun(
-            question, stream=True, stream_events=True, **_caller(context)
-        ):
+        async for event in agent.arun(question, stream=True, stream_events=True, **_caller(context)):
             if isinstance(event, RunErrorEvent | RunCancelledEvent):  # Agno would give an empty answer.
                 failure = self._failed(event.content or "It was cancelled.")
             else:
@@ -131,13 +140,15 @@ class MCPContextProvider(agno.context.mcp.MCPContextProvider):
         if failure:
             raise failure
 
-    async def _sub_agent(self) -> Agent:
+    async def _sub_agent(self, outer: object = None) -> Agent:
         # One for each query, since a refresh changes the tools and an agent remembers its first session.
         await self._lease.take()
         await self._toolkit.before_run()
         offered(self._toolkit)
         functions = self._adapter.functions.values()
         usable = [for_async_run(function) for function in functions if not _pauses(function)]
+        for function in filter(runner_of, usable):
+            cast(ToolFunction, function).outer = outer
         if not usable:
             raise SelectionError(f"Every tool of {self.server_name} needs approval. Use mode=ContextMode.tools.")
         # The model is sent each tool's definition anyway.

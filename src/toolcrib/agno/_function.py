@@ -2,7 +2,6 @@
 
 import logging
 from base64 import b64decode
-from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial, wraps
@@ -17,12 +16,13 @@ from agno.tools.function import Function, FunctionCall
 from agno.tools.function import ToolResult as AgnoResult
 from pydantic import Field
 
-from .._core.adapting import Answer, answer, remember
-from .._core.errors import ArgumentError
+from .._core.adapting import Answer, answer, name_of
+from .._core.errors import ToolcribError
 from .._core.loops import run_sync, running_loop
-from .._core.tool import Tool
+from .._core.tool import CallOptions, Tool
 from .._core.toolkit import Toolkit
-from ._spelling import for_approver, respelt
+from ._messages import asked_for, for_approver, respelt
+from ._runs import Run, note_pause
 
 logger = logging.getLogger("toolcrib")
 
@@ -30,17 +30,17 @@ logger = logging.getLogger("toolcrib")
 callers: ContextVar[tuple[Any, Any]] = ContextVar("callers", default=(None, None))
 _awaited: ContextVar[bool] = ContextVar("awaited", default=False)
 
-_approvals: OrderedDict[tuple[Any, ...], object] = OrderedDict()
-
 
 class ToolFunction(Function):
     """A live tool. Agno's own `Registry` restores a saved one as a plain `Function`, which refuses to run.
 
     Attributes:
         bare: Whether it reaches a run without its toolkit, which would have picked the entrypoint for that run.
+        outer: For a sub-agent's tool, the id of the calling run and the position of its query.
     """
 
     bare: bool = Field(default=False, exclude=True, repr=False)
+    outer: Any = Field(default=None, exclude=True, repr=False)
 
     def process_entrypoint(self, strict: bool = False) -> None:
         # Each run does this to a copy of its own. An async hook keeps an async run's call on that run's loop, while
@@ -48,8 +48,15 @@ class ToolFunction(Function):
         if self.bare and not self.tool_hooks and running_loop():
             self.tool_hooks = [_on_the_loop]
         if self.requires_confirmation and getattr(self, "prepare_confirmation", False) is None:  # From Agno 3.3.
-            self.prepare_confirmation = partial(for_approver, self)
+            self.prepare_confirmation = partial(_before_pause, self)
         super().process_entrypoint(strict)
+
+
+async def _before_pause(function: Function, arguments: dict[str, Any], context: RunContext | None) -> dict[str, Any]:
+    if context is None:
+        return arguments
+    note_pause(context)
+    return for_approver(function, arguments, context)
 
 
 async def _on_the_loop(function_call: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -78,25 +85,42 @@ class Runner:
         **arguments: Any,
     ) -> AgnoResult:
         context, owners = toolcrib_context, (toolcrib_agent, toolcrib_team)
+        options: CallOptions = {"context": context, "run_id": context.run_id if context else None}
+        given: dict[str, Any] | str = arguments
         if isinstance(fc, FunctionCall):
             _check_live(fc.function)
             try:
-                arguments = await respelt(fc.function, fc.call_id, arguments, context, *owners)
-            except ArgumentError as error:
+                given = await self._place(fc, arguments, options, *owners)
+            except ToolcribError as error:
                 raise AgentRunException(error.for_model) from None
-            if fc.function.requires_confirmation and context and not self.tool.read_only:
-                _use_approval(fc, context)
-        if "fc_" in arguments and "fc" in self.tool.parameters["properties"]:
-            arguments["fc"] = arguments.pop("fc_")
+        if isinstance(given, dict) and "fc_" in given and "fc" in self.tool.parameters["properties"]:
+            given["fc"] = given.pop("fc_")
         token = callers.set(owners)
         try:
             async with self._toolkit._life.run:
-                said = await answer(self.tool, arguments, context=context, run_id=context.run_id if context else None)
+                said = await answer(self.tool, given, **options)
         finally:
             callers.reset(token)
         if said.failed:
             raise AgentRunException(said.text)  # Agno marks the call as failed, shows the model this and goes on.
         return _for_agno(said)
+
+    async def _place(self, fc: Any, arguments: dict[str, Any], options: CallOptions, agent: Any, team: Any) -> Any:
+        """Add the call's place in its run to `options`, and return its arguments as the model wrote them."""
+        function, context = fc.function, options["context"]
+        if context is None:
+            return respelt(function, arguments, None)
+        run = await Run.of(context, team)
+        if function.requires_confirmation or function.requires_user_input:
+            asked = await run.resume(fc, context, agent, team)
+        else:
+            asked = next(asked_for(function.name, fc.call_id, context.messages), None)
+        if self.tool._personal:
+            run.check_user(context)
+        options["run_id"], outer = function.outer or (run.ids[-1], None)
+        if not self.tool.read_only:
+            options["position"] = outer._replace(call=name_of(fc)) if outer else run.position(fc, context, agent, team)
+        return "" if asked and asked.text == "" and not arguments else respelt(function, arguments, asked)
 
     @wraps(call)
     def call_sync(self, /, **arguments: Any) -> Any:
@@ -144,17 +168,6 @@ def _check_live(function: Function) -> None:
         )
         logger.error("%s", problem)
         raise AgentRunException(f"Error: {problem}")
-
-
-def _use_approval(fc: FunctionCall, context: RunContext) -> None:
-    """Let only one continue of a paused run make an approved write. Agno lets all that overlap."""
-    # Some models reuse call ids, so the message that asked is part of the key.
-    asked = next((message.id for message in reversed(context.messages or ()) if message.tool_calls), None)
-    if remember(_approvals, (context.run_id, asked, fc.function.name, fc.call_id), use := object()) is not use:
-        raise AgentRunException(
-            "Error: Another request has already used this approval to make the call, so it was not made again. "
-            "Do not repeat it before you have checked the current state."
-        )
 
 
 def _for_agno(said: Answer) -> AgnoResult:

@@ -3,8 +3,7 @@
 import json
 import secrets
 import time
-from collections import OrderedDict
-from hashlib import sha256
+from collections.abc import Sequence
 from typing import Any
 
 import mcp_types as types
@@ -13,14 +12,16 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from .._core.adapting import remember
+from .._journal.rules import Entry, State, Verdict
+from .._journal.store import Log, MemoryStore, Store
+from .._wire.settings import Deadline
 from ._replies import failure
 
 PATIENCE_SECONDS = 600
 MOST_PENDING = 10_000
 
 _KEY = "confirmation"
-_STALE = "Error: That approval has expired, was used or is for another call. This call did not run."
+_STALE = "Error: That approval has expired, was used or is for another call. This request ran nothing."
 _NO_FIELDS = {"type": "object", "properties": {}}
 
 Reply = types.CallToolResult | types.InputRequiredResult
@@ -29,20 +30,21 @@ Reply = types.CallToolResult | types.InputRequiredResult
 class Confirmations:
     """The questions that await an answer.
 
-    In the current protocol the client repeats the call with its answer. The SDK's sealed state would let it do
-    so many times, so each question has a ticket here, which is good for one call.
+    In the current protocol the client repeats the call with its answer, perhaps to another worker. The SDK's sealed
+    state would let it do so many times, so each question has a ticket in the journal, which is good for one call.
     """
 
     def __init__(self) -> None:
-        self._pending: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
+        self._own = MemoryStore(MOST_PENDING)  # So that a flood of questions pushes out no record of a write.
 
     async def obstacle(
-        self, request: ServerRequestContext[Any], params: types.CallToolRequestParams, arguments: dict[str, Any]
+        self, request: ServerRequestContext[Any], params: types.CallToolRequestParams, arguments: Any, store: Store
     ) -> Reply | None:
         """Return the reply to send in place of running the tool, or `None` if the user has approved this call."""
         if not _can_ask(request.session.client_capabilities):
             return _refusal("This tool needs the user's approval, and this client can't ask for it (elicitation).")
         question = _question(params.name, arguments)
+        store = store if store.shared else self._own
         answer: object
         if request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             try:
@@ -50,23 +52,32 @@ class Confirmations:
             except (MCPError, ValidationError):
                 return _refusal("This tool needs the user's approval, and the client failed to ask for it.")
         elif params.request_state is None:
-            return self._ask(question)
+            return await _ask(store, question)
         else:
-            asked, deadline = self._pending.pop(params.request_state, (b"", 0))
-            if asked != sha256(question.encode()).digest() or time.monotonic() > deadline:
+            if not await _record(store, params.request_state, question, "answered"):
                 return failure(_STALE)
             if (answer := (params.input_responses or {}).get(_KEY)) is None:
-                return self._ask(question)
+                return await _ask(store, question)
         if isinstance(answer, types.ElicitResult) and answer.action == "accept":
             return None
         return _refusal("The user did not approve this call.")
 
-    def _ask(self, question: str) -> types.InputRequiredResult:
-        ticket = secrets.token_urlsafe()
-        asked = sha256(question.encode()).digest(), time.monotonic() + PATIENCE_SECONDS
-        remember(self._pending, ticket, asked, MOST_PENDING)
-        form = types.ElicitRequestFormParams(message=question, requested_schema=_NO_FIELDS)
-        return types.InputRequiredResult(input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=ticket)
+
+async def _ask(store: Store, question: str) -> types.InputRequiredResult:
+    await _record(store, ticket := secrets.token_urlsafe(), question, "asked")
+    form = types.ElicitRequestFormParams(message=question, requested_schema=_NO_FIELDS)
+    return types.InputRequiredResult(input_requests={_KEY: types.ElicitRequest(params=form)}, request_state=ticket)
+
+
+async def _record(store: Store, ticket: str, question: str, state: State) -> bool:
+    """Record a question or its one answer, and return whether that was in order."""
+
+    def decide(log: Sequence[Entry]) -> Verdict:
+        now = time.time()
+        in_order = not log if state == "asked" else len(log) == 1 and log[0].expires > now
+        return Verdict(Entry(state, now + PATIENCE_SECONDS, deadline=now, number=len(log)) if in_order else None)
+
+    return (await store.claim(Log("", ticket, question), decide, Deadline(10))).new is not None
 
 
 def _can_ask(capabilities: types.ClientCapabilities | None) -> bool:

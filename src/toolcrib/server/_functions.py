@@ -3,9 +3,9 @@
 import inspect
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Annotated, Any, cast, get_args, get_type_hints
 
 import anyio
 import mcp_types as types
@@ -14,16 +14,20 @@ from pydantic.json_schema import GenerateJsonSchema
 from starlette.datastructures import Headers
 from starlette.requests import Request
 
-from .._core.errors import ArgumentError, ToolError
+from .._core.errors import ArgumentError, OutcomeUnknownError, ToolError
 from .._core.result import Style, ToolResult
 from .._core.schema import for_model
 from .._core.tool import Call, Tool
 from .._core.toolkit import Toolkit
+from .._journal.identity import identify
+from .._journal.journal import Journal, Outgoing
+from .._wire.settings import Deadline
 from ._replies import Returned, as_block, invalid, success
 
 logger = logging.getLogger("toolcrib")
 
 MOST_THREADS = 40
+PATIENCE_SECONDS = 600  # How long a request that is sent again waits for the first.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -105,11 +109,19 @@ class Function:
         value = await anyio.to_thread.run_sync(job, limiter=self._threads, abandon_on_cancel=True)
         return await value if inspect.isawaitable(value) else value
 
-    def as_tool(self, requires_confirmation: bool, read_only: bool = False) -> Tool:
+    def as_tool(self, journal: Journal, requires_confirmation: bool, read_only: bool = False) -> Tool:
         hints = {"readOnlyHint": True} if read_only else {}
-        return Tool(self.name, self.name, self.description, self.parameters, hints, requires_confirmation, self._invoke)
+        details = self.name, self.name, self.description, self.parameters, hints, requires_confirmation
+        return Tool(*details, self._invoke, _journal=journal)
 
     async def _invoke(self, call: Call) -> ToolResult:
+        if call.tool.read_only or call.position is None:
+            return await self._run(call)
+        identity, journal = identify({}, call.context.headers), cast(Journal, call.tool._journal)
+        outgoing = Outgoing("", dict(call.arguments), identity, Deadline(PATIENCE_SECONDS), partial(self._run, call))
+        return await journal.write(replace(call, run_id=None), outgoing)  # A function that failed may be asked again.
+
+    async def _run(self, call: Call) -> ToolResult:
         try:
             return Returned(success(await self.call(call.arguments, call.context)), Style())
         except (ArgumentError, ToolError):
@@ -117,7 +129,8 @@ class Function:
         except (Exception, SystemExit):
             # Not even our other errors speak for a function: their "nothing was changed" covers one call in it.
             logger.exception("The tool %r failed.", self.name)
-            raise ToolError("The tool failed on the server. It may have done part of its work.") from None
+            problem = "The tool failed on the server. It may have done part of its work."
+            raise OutcomeUnknownError(problem)._advising(problem) from None
 
     def as_prompt(self) -> types.Prompt:
         required = self.parameters.get("required", ())

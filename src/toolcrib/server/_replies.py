@@ -60,12 +60,17 @@ def _brief(text: str) -> str:
     return text if len(text) <= 400 else f"{text[:100]} ... {text[-295:]}"
 
 
+def reply_with(result: ToolResult, text: str) -> types.CallToolResult:
+    if isinstance(result, Returned):
+        return result._reply
+    failed = isinstance(result, BlockResult) and result._reply.is_error  # A function's own error, replayed.
+    return types.CallToolResult(content=[types.TextContent(text=text), *result.media], is_error=failed)
+
+
 def success(value: Any) -> types.CallToolResult:
-    """Return the reply that carries a toolkit's result or a function's return value."""
-    if isinstance(value, Returned):
-        return value._reply
+    """Return the reply that carries a function's return value."""
     if isinstance(value, ToolResult):
-        return types.CallToolResult(content=[types.TextContent(text=value.text), *value.media])
+        return reply_with(value, value.text)
     if isinstance(value, types.CallToolResult):
         return value
     items = value if isinstance(value, list | tuple) else [value]

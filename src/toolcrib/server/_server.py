@@ -9,6 +9,7 @@ from .._core.lifecycle import Lease
 from .._core.names import exposed_name
 from .._core.tool import Tool
 from .._core.toolkit import Toolkit
+from .._journal.journal import Journal
 from ._functions import Function
 from ._http import App, security, serve_http
 from ._runs import as_function
@@ -39,10 +40,12 @@ class MCPServer:
         agents: Named | None = None,
         workflows: Named | None = None,
         prompts: Named | None = None,
+        journal: Any = None,
     ) -> None:
         if not (name and isinstance(name, str) and isinstance(version, str)):
             raise ValueError("A server's name and version must be strings, and the name can't be empty.")
         self.name = name
+        self._journal = Journal.of({"journal": journal})
         self._service = Service(name, version, instructions)
         for toolkit in _listed("toolkits", toolkits):
             self.add_toolkit(toolkit)
@@ -62,7 +65,9 @@ class MCPServer:
     ) -> Self:
         """Offer a function, described by its signature and docstring, or one `Tool` of a toolkit that you keep open."""
         if not isinstance(tool, Tool):
-            return self._offer(Function(_legal(name), tool, description).as_tool(require_confirmation, read_only))
+            return self._offer(
+                Function(_legal(name), tool, description).as_tool(self._journal, require_confirmation, read_only)
+            )
         if read_only and not tool.read_only:
             raise ValueError(f"The server of {name!r} does not say that it is read-only.")
         asks = require_confirmation or tool.requires_confirmation
@@ -81,13 +86,17 @@ class MCPServer:
         self, name: str, agent: Any, *, description: str | None = None, require_confirmation: bool = False
     ) -> Self:
         """Offer an Agno agent or team as a tool that takes `input`. Each call is a new session."""
-        return self._offer(as_function("agent", _legal(name), agent, description).as_tool(require_confirmation))
+        return self._offer(
+            as_function("agent", _legal(name), agent, description).as_tool(self._journal, require_confirmation)
+        )
 
     def add_workflow(
         self, name: str, workflow: Any, *, description: str | None = None, require_confirmation: bool = False
     ) -> Self:
         """Offer an Agno workflow as a tool that takes `input`. Each call is a new session."""
-        return self._offer(as_function("workflow", _legal(name), workflow, description).as_tool(require_confirmation))
+        return self._offer(
+            as_function("workflow", _legal(name), workflow, description).as_tool(self._journal, require_confirmation)
+        )
 
     def add_prompt(self, name: str, prompt: Callable[..., Any] | str, *, description: str | None = None) -> Self:
         """Offer a fixed text, or a function that returns a message or a list of them."""

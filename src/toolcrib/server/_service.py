@@ -3,23 +3,26 @@
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from secrets import token_hex
 from typing import Any
 
 import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from .._core.adapting import answer
+from .._core.adapting import answer, tell_model
 from .._core.errors import ArgumentError, SelectionError, ToolcribError, suggest
 from .._core.lifecycle import Lease
 from .._core.loops import gather
 from .._core.names import collisions
-from .._core.tool import Tool
+from .._core.tool import Position, Tool
 from .._core.toolkit import Derived, Toolkit
+from .._journal.store import canonical
 from ._confirmation import Confirmations, Reply
 from ._functions import Context, Function
-from ._replies import checked, failure, listing, success
+from ._replies import checked, failure, listing, reply_with
 
 logger = logging.getLogger("toolcrib")
 
@@ -32,6 +35,7 @@ class Service:
         self.tools: dict[str, Tool] = {}
         self.toolkits: dict[Toolkit, Lease] = {}
         self.prompts: dict[str, Function] = {}
+        self._pipe = ""  # Standard input is one session for each run.
         self._confirmations = Confirmations()
         self._offers = Derived(lambda: [*self.tools.values(), *(each.functions for each in self.toolkits)], self._merge)
         self.sdk = Server(
@@ -48,6 +52,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Hold the toolkits open. It raises if one can't connect, or if two tools have one name."""
+        self._pipe = token_hex(16)
         try:
             await gather(lease.take() for lease in self.toolkits.values())
             for error in self._offers.get()[1]:
@@ -87,13 +92,26 @@ class Service:
             raise _unknown("tool", params.name, tools)
         try:
             arguments = checked(tool, params.arguments or {})
-        except ArgumentError as error:
-            return failure(error.for_model)
-        if tool.requires_confirmation and (reply := await self._confirmations.obstacle(request, params, arguments)):
-            return reply
-        context = Context(request.request)
-        said = await answer(tool, arguments, context=context, run_id=context.headers.get("mcp-session-id"))
-        return failure(said.text) if said.failed else success(said.result)
+            store = tool._heart._journal.store
+            if tool.requires_confirmation and (
+                reply := await self._confirmations.obstacle(request, params, arguments, store)
+            ):
+                return reply
+        except ToolcribError as error:
+            return failure(tell_model(tool, error))
+        session = self._session_of(request)
+        # The older protocol forbids reusing an id within a session, so the same request there is one sent again.
+        position = (
+            Position(repr((session, request.request_id, canonical(arguments))), "", "resent") if session else None
+        )
+        said = await answer(tool, arguments, context=Context(request.request), run_id=session, position=position)
+        return failure(said.text) if said.result is None else reply_with(said.result, said.text)
+
+    def _session_of(self, request: Request) -> str | None:
+        if request.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS:
+            return None
+        http = request.request
+        return self._pipe if http is None else http.headers.get("mcp-session-id") or None
 
     async def _list_prompts(self, request: Request, params: object) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[prompt.as_prompt() for prompt in self.prompts.values()])

@@ -1,0 +1,1 @@
+"""The write journal, by which a write runs once through retries, resumes and workers."""

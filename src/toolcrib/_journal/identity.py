@@ -1,0 +1,66 @@
+"""Who a write runs as. A renewed token or a request's own id must not make a retry look like someone else's write."""
+
+import re
+from base64 import urlsafe_b64decode
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+_JWT = re.compile(r"(?i:bearer )?ey[\w-]+\.([\w-]+)\.[\w-]*", re.ASCII)
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PER_REQUEST = {"baggage", "correlation", "idempotency", "nonce", "span", "timestamp", "trace", "traceparent"}
+_PER_REQUEST |= {"traceid", "tracestate", "requestid"}
+_RENEWABLE = {"authorization", "cookie", "token"}
+_NAMING = {"account", "customer", "email", "guest", "iss", "member", "oid", "org", "organisation", "organization"}
+_NAMING |= {"owner", "principal", "sub", "subject", "tenant", "tid", "user", "userid", "username", "workspace"}
+
+
+class Identity(NamedTuple):
+    """The values that a request carries besides its caller's arguments, by what a difference in them shows.
+
+    Attributes:
+        sure: It is someone else, whose writes are kept apart.
+        unsure: It may be, as with an opaque token. The write is not sent again, and its result is not handed over.
+    """
+
+    sure: dict[str, Any]
+    unsure: dict[str, Any]
+
+
+def identify(values: Mapping[str, Any], headers: Mapping[str, str]) -> Identity:
+    """Sort a call's bound and secure values, which name a user by default, and its headers, which may not."""
+    identity = Identity({}, {})
+    for is_header, given in enumerate((values, headers)):
+        for name, value in given.items():
+            words, key = _words(name), f"{is_header}{name}"
+            if subject := _subject(value):
+                identity.sure[key] = subject
+            elif words & _NAMING and not words & _RENEWABLE and not (is_header and "agent" in words):
+                identity.sure[key] = value
+            elif not (words & _PER_REQUEST or {"request", "id"} <= words or _is_moment(value)):
+                (identity.unsure if is_header or words & _RENEWABLE else identity.sure)[key] = value
+    return identity
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _WORDS.findall(name)}
+
+
+def _subject(value: Any) -> dict[str, Any] | None:
+    """Return the claims of a JWT that say whose it is. The server verifies it."""
+    if isinstance(value, str) and (token := _JWT.fullmatch(value)):
+        with suppress(ValueError):
+            claims = msgspec.json.decode(urlsafe_b64decode(token[1] + "=="), type=dict[str, Any])
+            named = {name: claim for name, claim in claims.items() if _words(name) & _NAMING}
+            return named if named.keys() - {"iss"} else None
+    return None
+
+
+def _is_moment(value: Any) -> bool:
+    """Whether it is a date with a time, as `bound_params={"created_at": datetime.now}` gives."""
+    with suppress(ValueError):
+        return isinstance(value, str) and ":" in value and bool(datetime.fromisoformat(value))
+    return False

@@ -1,0 +1,34 @@
+"""A result as the journal keeps it."""
+
+from typing import Any
+
+import msgspec
+
+from .._core.result import BlockResult, Style, ToolResult
+from .._core.rows import RowsResult
+
+MOST_BYTES = 2**20
+MOST_ROWS = 10_000
+
+
+def pack(result: ToolResult) -> bytes | None:
+    """Return JSON: the rows as a list of their texts, or another server's `CallToolResult`. A large one is not kept."""
+    if isinstance(result, BlockResult):
+        packed = result._reply.model_dump_json(by_alias=True, exclude_none=True).encode()
+    else:
+        packed = msgspec.json.encode(result._texts[:]) if len(result._texts) <= MOST_ROWS else b""
+    return packed if 0 < len(packed) <= MOST_BYTES else None
+
+
+def unpack(packed: bytes | None, style: Style) -> ToolResult:
+    data: Any = packed and msgspec.json.decode(packed)
+    if isinstance(data, dict):
+        from mcp_types import CallToolResult
+
+        result: ToolResult = BlockResult(CallToolResult.model_validate(data), style)
+    else:
+        result = (
+            ToolResult(["Success. The result is not available."], style) if data is None else RowsResult(data, style)
+        )
+    result.replayed = True
+    return result
