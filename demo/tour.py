@@ -40,9 +40,13 @@ async def run_tour(url: str, console: Console) -> None:
         item = Text(item, style) if isinstance(item, str) else item
         console.print(Padding(item, (0, 0, 0, 3), expand=False))
 
-    async def write(user: str, tool: str, **arguments: Any) -> dict[str, Any]:
+    async def write(user: str, tool: str, key: str | None = None, **arguments: Any) -> dict[str, Any]:
         show(f"{user}: {tool}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})", "dim")
-        [row] = (await toolbox.call(tool, arguments, context=Request(user))).rows
+        result = await toolbox.call(tool, arguments, context=Request(user), idempotency_key=key)
+        [row] = result.rows
+        if result.replayed:
+            show(f"= Not sent again. The journal has it as booking {row['booking_id']}.", "green")
+            return row
         show(f"{'✓' if row['changed'] else '✗'} {row['message']}", "green" if row["changed"] else "yellow")
         return row
 
@@ -71,9 +75,11 @@ async def run_tour(url: str, console: Console) -> None:
         show("A model reads the same rows with the column names given once:", "dim")
         show("\n".join([*result.text.splitlines()[:3], "..."]))
 
-        step("4. Alice books the cheapest")
+        step("4. Alice books the cheapest. Her request arrives twice, and books once")
         check_in, check_out = (str(date.today() + timedelta(days)) for days in (30, 32))
-        booked = await write("alice", "book-hotel", hotel_id=hotels[0].id, check_in=check_in, check_out=check_out)
+        stay: dict[str, Any] = {"hotel_id": hotels[0].id, "check_in": check_in, "check_out": check_out}
+        for _ in range(2):
+            booked = await write("alice", "book-hotel", "order-17", **stay)
 
         step("5. On the same toolkit, Bob cannot cancel it. Alice can")
         await write("bob", "cancel-booking", booking_id=booked["booking_id"])

@@ -40,7 +40,7 @@ def booking_workflow(url: str, model: Model, db: BaseDb | None = None) -> Workfl
         steps=[
             Step(name="search", agent=scout),
             Step(name="hand-over", executor=hand_over),
-            Step(name="book", agent=clerk, max_retries=0),  # A second try could book twice.
+            Step(name="book", agent=clerk),
         ],
         db=db,
         telemetry=False,

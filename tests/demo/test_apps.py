@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from demo.__main__ import app as commands
 from demo.stack import TOOLS
 from demo.workflow import search_and_book
-from tests.support.model import script, scripted_model, text_of
+from tests.support.model import in_turn, script, scripted_model, text_of
 
 SEARCH = {"search-hotels-by-name", "search-hotels-by-location", "search-hotels-by-tier"}
 BOOKING = {"book-hotel", "change-booking-dates", "cancel-booking"}
@@ -207,6 +207,14 @@ async def test_served_workflow_books_for_the_tokens_guest(app, guests, hotel_db,
     run = await post(guests[1], "/workflows/search-and-book/runs", stream, message="An attic", user_id="alice")
     assert "Booked room 1" in run["content"]
     assert new_guests(hotel_db) == ["bob"]
+
+
+async def test_served_workflow_books_once_though_its_model_fails_after_the_booking(app, guests, hotel_db):
+    steps = [("book-hotel", BOOK[1] | {"hotel_id": 6}), in_turn(429, "Done.")]
+    app.model.plan = lambda request: steps if search_then_book(request) == [BOOK] else ["Hotel 6."]
+    run = await post(guests[1], "/workflows/search-and-book/runs", True, message="A bunk")
+    assert (run["content"], new_guests(hotel_db)) == ("Done.", ["bob"])
+    assert "not sent again" in app.model.tool_replies[0]
 
 
 def test_app_refuses_a_guest_without_its_token(app):

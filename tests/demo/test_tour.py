@@ -23,6 +23,7 @@ def test_tour_shows_each_step_within_80_columns():
         "book-hotel check_in, check_out, hotel_id",
         "Nachtfalter Rooms Zürich Budget 95.00",
         "✓ Booked room 1 at Nachtfalter Rooms",
+        "= Not sent again",
         "✗ This guest has no booking with that id",
         "✓ Cancelled room 1 at Nachtfalter Rooms",
         "✗ SelectionError",
