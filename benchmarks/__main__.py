@@ -6,11 +6,18 @@ import logging
 import os
 import warnings
 
-from benchmarks import frameworks, interfaces, peers, report
+from benchmarks import frameworks, interfaces, journals, peers, report
 from benchmarks.server import servers
 
 PEERS = [peers.calls, peers.concurrency, peers.connects, peers.users, peers.large, peers.tokens, peers.shapes]
-PAIRS = [interfaces.api, frameworks.frameworks, interfaces.transports, interfaces.gateway, interfaces.command_line]
+PAIRS = [
+    interfaces.api,
+    journals.journals,
+    frameworks.frameworks,
+    interfaces.transports,
+    interfaces.gateway,
+    interfaces.command_line,
+]
 
 
 async def measure(running, chosen, scale):

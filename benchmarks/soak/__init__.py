@@ -1,0 +1,1 @@
+"""Long runs under faults, each reconciled with the database."""
