@@ -88,7 +88,7 @@ class MemoryStore(Store):
     def _make_room(self) -> None:
         now = time()
         for _ in range(len(self._logs) - 1):  # The last is the one just written.
-            name, entries = next(iter(self._logs.items()))
+            entries = self._logs[name := next(iter(self._logs))]
             if self._entries <= self._most and entries[-1].expires > now:
                 return
             if any(entry.state == "sending" for entry in entries):
