@@ -51,12 +51,12 @@ def volume(options):
 
         def rows():
             query = "SELECT count(*), count(*) FILTER (WHERE expires < %s) FROM toolcrib_journal"
-            return connection.execute(query, [time.time() - 2 * SWEEP_SECONDS]).fetchone()
+            return connection.execute(query, [time.time() - 3 * SWEEP_SECONDS]).fetchone()
 
         journal = Journal.of({"journal": database.url, "journal_ttl_seconds": TTL_SECONDS})
         kept, overdue = zip(*asyncio.run(fill(journal, options.writes, rows)), strict=True)
     print(f"Rows after each tenth, in PostgreSQL with records of {TTL_SECONDS} s:", *kept)
     return {"writes in each journal": options.writes // 40 * 40}, {
         "MB of growth in the second half, beyond 2": max(0, memory[-1] - memory[4] - 2),
-        "rows left two minutes after they expired": sum(overdue),
+        "rows left three minutes after they expired": sum(overdue),
     }

@@ -1,6 +1,7 @@
 """A toolkit as LangChain tools."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Coroutine, Iterator, Mapping
 from copy import deepcopy
 from itertools import takewhile
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-from ._core.adapting import CUT_SHORT, Answer, Attachment, answer, connected_tools, needs_extra
+from ._core.adapting import CUT_SHORT, Answer, Attachment, answer, connected_tools, needs_extra, remember
 from ._core.loops import run_sync
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
@@ -27,6 +28,8 @@ logger = logging.getLogger("toolcrib")
 _ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _EARLY_ENDINGS = {"length", "max_tokens", "model_length", "model_context_window_exceeded", "content_filter", "refusal"}
 _EARLY_ENDINGS |= {"incomplete", "in_progress", "failed", "error"}
+
+_first_turns: OrderedDict[int, list[str]] = OrderedDict()
 
 Blocks = list[dict[str, str]]
 Output = tuple[str | Blocks, Blocks | None]
@@ -93,29 +96,28 @@ class ToolcribTool(BaseTool):
         if tool.requires_confirmation:
             _confirm(self.name, arguments, runtime)
         prompt = next((m for m in _messages(runtime) if isinstance(m, HumanMessage)), None) if runtime else None
-        position = None if tool.read_only or context is None else _position(context, prompt)
+        position = None if tool.read_only or context is None else _position(context, prompt, arguments)
         return answer(tool, arguments, context=context, run_id=prompt.id if prompt else None, position=position)
 
 
-def _position(runtime: Any, prompt: HumanMessage | None) -> Position | None:
+def _position(runtime: Any, prompt: HumanMessage | None, arguments: dict[str, Any]) -> Position | None:
     if (task := runtime.execution_info) is None:
         return None
-    turns: list[Any] = []
-    if isinstance(runtime, ToolRuntime):
-        turns = [m.id for m in takewhile(lambda m: m is not prompt, _messages(runtime)) if isinstance(m, AIMessage)]
-    if not (turns and all(turns) and prompt):  # Its node is all that is known. A retry or a resume runs that again.
-        return Position(
-            repr((task.thread_id, task.checkpoint_ns)), repr((task.node_first_attempt_time, task.node_attempt))
-        )
-    *outer, _ = task.checkpoint_ns.split("|")
-    if nodes := [part for part in outer if ":" in part]:
-        # A graph inside a node. LangGraph numbers its runs there, be they retries of that node or more work.
-        scope: object = nodes, prompt.text
+    asking = _asking(runtime) if isinstance(runtime, ToolRuntime) else None
+    if not (prompt and asking and asking.id and asking.response_metadata):
+        # No model asked, so nothing could ask again if it were held. A retry or a resume runs its node again.
+        scope: object = task.thread_id, task.checkpoint_ns, arguments
+        attempt = repr((task.node_first_attempt_time, task.node_attempt))
+        return Position(repr(scope), attempt, getattr(runtime, "tool_call_id", None))
+    turns = [str(m.id) for m in takewhile(lambda m: m is not prompt, _messages(runtime)) if isinstance(m, AIMessage)]
+    if nodes := [part for part in task.checkpoint_ns.split("|")[:-1] if ":" in part]:  # A graph inside a node.
+        # A retry of that node has new tool tasks, in which it runs the same sub-agents.
+        scope = nodes[0], [node for node in nodes[1:] if not node.startswith("tools:")], prompt.text
     else:  # With no thread nothing resumes, and a message that is sent again begins another run.
-        scope = task.thread_id or turns[-1], prompt.id
-    return Position(
-        repr(scope), str(turns[0]), f"{turns[0]} {runtime.tool_call_id}", turns, not any(map(str.isdigit, outer))
-    )
+        scope = task.thread_id or turns[-1:], prompt.id
+    # If its first turn is another, it may be more work, or the same run with its history trimmed.
+    sure = remember(_first_turns, hash(repr(scope)), turns[-1:]) == turns[-1:]
+    return Position(repr(scope), asking.id, f"{asking.id} {runtime.tool_call_id}", earlier=turns, sure=sure)
 
 
 def _asking(runtime: ToolRuntime[Any, Any]) -> AIMessage | None:

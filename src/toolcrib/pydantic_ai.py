@@ -112,7 +112,11 @@ def _position(ctx: RunContext[Any]) -> Position:
         return Position(attempt, attempt, call)
     # Each approval is on its own, since two resumes may approve different calls.
     approved = ctx.tool_call_id if ctx.tool_call_approved and ctx.tool_call_id in ids else None
-    return Position(repr((last.run_id, at, ids, approved)), attempt, call)
+    if last.run_id:
+        return Position(repr((last.run_id, at, ids, approved)), attempt, call)
+    # A client has rebuilt the history, and another conversation may be the same, word for word.
+    words = [(getattr(part, "content", None), getattr(part, "args", None)) for m in given[: at + 1] for part in m.parts]
+    return Position(repr((words, ids, approved)), attempt, call, sure=False)
 
 
 def _is_cut_short(ctx: RunContext[Any]) -> bool:

@@ -7,17 +7,19 @@ import agents
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
-from langchain.messages import HumanMessage
+from langchain.agents.middleware import ToolRetryMiddleware, before_model, wrap_tool_call
+from langchain.messages import AIMessage, HumanMessage, RemoveMessage
 from langchain.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import RetryPolicy
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt import ToolNode
+from langgraph.types import RetryPolicy, Send
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from tests.adapters.test_langchain import graph
 from tests.support import lab as labs
-from tests.support.model import cut_short, in_turn, script
+from tests.support.model import cut_short, in_turn, insisting, script
 from toolcrib.langchain import as_tools
 
 INSERT = ("insert", {"note": "x"})
@@ -256,3 +258,83 @@ async def test_arguments_that_a_stream_cut_short_are_not_written(driver, payment
         assert notes() == []
         await streamed(framework, agent, script(("pay", {"amount": 10, "account": "a"}), ("pay", {})))
     assert notes() == ["10a", ""]
+
+
+@langchain
+@pytest.mark.parametrize("last", ["x", "y"])
+async def test_write_after_the_history_was_trimmed_is_never_reported_as_made(driver, toolbox, model, notes, last):
+    @before_model
+    def trim(state, runtime):
+        first, *rest = state["messages"]
+        return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), first, *rest[-2:]]}
+
+    steps = iter([INSERT, READ, READ, *[("insert", {"note": last})] * 2, "Done."])
+    model.plan = lambda request: [next(steps)] * 2
+    agent = create_agent(driver.model(), as_tools(toolbox), middleware=[trim], checkpointer=InMemorySaver())
+    await agent.ainvoke({"messages": [("user", "Go.")]}, THREAD)
+    assert (notes(), "repeat this exact call" in str(model.requests)) == (["x", last], True)
+
+
+@langchain
+async def test_agents_that_run_together_in_one_node_both_write(driver, toolbox, model, notes):
+    agent, model.plan = create_agent(driver.model(), as_tools(toolbox)), insisting(INSERT)
+
+    async def node(state):
+        await asyncio.gather(*(agent.ainvoke({"messages": [("user", "Go.")]}) for _ in range(2)))
+
+    await around(node).ainvoke({"messages": []})
+    assert notes() == ["x", "x"]
+
+
+@langchain
+async def test_retried_node_goes_on_with_what_is_left(driver, toolbox, notes):
+    insert, failures = next(t for t in as_tools(toolbox) if t.name == "insert"), [ConnectionError()]
+
+    async def node(state):
+        for item in sorted(set("abc") - set(notes())):
+            await insert.ainvoke({"note": item})
+            if failures:
+                raise failures.pop()
+
+    await around(node).ainvoke({"messages": []})
+    assert notes() == list("abc")
+
+
+@langchain
+async def test_calls_that_code_fans_out_to_a_tool_node_all_write(driver, toolbox, notes):
+    def fan(state):
+        asks = (AIMessage("", id=n, tool_calls=[{"name": "insert", "args": INSERT[1], "id": n}]) for n in "abc")
+        return [Send("tools", {"messages": [*state["messages"], ask]}) for ask in asks]
+
+    graph = StateGraph(MessagesState).add_node(ToolNode(as_tools(toolbox))).add_conditional_edges(START, fan)
+    await graph.compile(InMemorySaver()).ainvoke({"messages": [("user", "Go.")]}, THREAD)
+    assert notes() == ["x"] * 3
+
+
+@pytest.mark.parametrize("framework", ["pydantic-ai"])
+async def test_rebuilt_histories_of_two_users_are_kept_apart(driver, lab, model, notes):
+    model.reuses_call_ids = True
+    async with lab.toolkit(toolsets="write", require_confirmation=True) as toolbox:
+        agent = driver.agent(toolbox)
+        for user in ("alice", "bob"):
+            paused = await driver.run(agent, script(("insert", {"note": user})), user)
+            for message in paused.native.all_messages():
+                message.run_id = None
+            await driver.resume(agent, paused, True, user=user)
+    assert notes() == ["alice", "bob"]
+
+
+@langchain
+async def test_sub_agents_write_when_the_node_of_its_caller_is_retried(driver, toolbox, notes):
+    @tool
+    async def clerk(job: str) -> str:
+        """Delegate."""
+        await create_agent(driver.model(), as_tools(toolbox)).ainvoke({"messages": [("user", job)]})
+        return "Delegated."
+
+    async def node(state):
+        prompt = script(("clerk", {"job": script(INSERT)}), in_turn(500, 500, "Done."))
+        await create_agent(driver.model(), [clerk]).ainvoke({"messages": [("user", prompt)]})
+
+    await around(node).ainvoke({"messages": []})
+    assert notes() == ["x"]

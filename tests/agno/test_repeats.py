@@ -10,12 +10,13 @@ import httpx
 import pytest
 from agno.db.in_memory import InMemoryDb
 from agno.db.sqlite import SqliteDb
+from agno.models.message import Message
 from agno.os import AgentOS
 from agno.team import Team
 from agno.tools.function import Function
 from agno.workflow import Loop, Parallel, Step, StepOutput, Workflow
 
-from tests.support.model import in_turn, script
+from tests.support.model import in_turn, insisting, script
 from toolcrib.agno import MCPContextProvider, MCPToolbox, _runs
 
 SEES_PAUSES = "prepare_confirmation" in Function.model_fields
@@ -139,7 +140,8 @@ async def test_sub_agents_write_when_its_caller_is_retried(tools, agent, llm, no
 
 @pytest.mark.parametrize("shape", ["steps", "loop", "parallel", "function"])
 async def test_workflows_own_repeats_all_run(tools, agent, model, notes, shape):
-    clerk, model.plan = agent(tools), lambda request: [insert()]
+    examples = [Message(role="user", content="An example."), Message(role="assistant", content="Fine.")]
+    clerk, model.plan = agent(tools, additional_input=examples), lambda request: [insert()]
 
     async def each(step_input, run_context):
         for item in "abc":
@@ -246,3 +248,57 @@ async def test_each_approval_counts_under_acontinue_run_when_call_ids_are_reused
         output.active_requirements[0].confirm()
         output = await subject.acontinue_run(output)
     assert notes() == ["x", second]
+
+
+@pytest.mark.parametrize("retried", ["agent", "step"])
+async def test_retry_whose_prompt_has_other_knowledge_in_it(tools, agent, notes, retried):
+    options = {"add_knowledge_to_context": True, "search_knowledge": False, **(QUICKLY if retried == "agent" else {})}
+    subject = agent(tools, knowledge_retriever=lambda query, **_: [{"notes": len(notes())}], **options)
+    prompt = script(insert(), 429)
+    await (subject.arun(prompt) if retried == "agent" else stream(Workflow(steps=[Step("s", agent=subject)]), prompt))
+    assert notes() == ["x"]
+
+
+@pytest.mark.parametrize("overlapping", [False, True])
+async def test_runs_with_one_context_and_one_prompt_are_held_just_once(tools, agent, model, notes, overlapping):
+    clerk, model.plan = agent(tools), insisting(insert())
+
+    async def thrice(step_input, run_context):
+        runs = [clerk.arun("Go.", run_context=run_context) for _ in range(3)]
+        await asyncio.gather(*runs) if overlapping else [await run for run in runs]
+        return StepOutput(content="Done.")
+
+    await stream(Workflow(steps=[Step(name="thrice", executor=thrice)]), "Go.")
+    assert notes() == ["x"] * 3
+
+
+async def test_member_of_a_team_inside_a_team_that_is_retried(tools, agent, llm, notes):
+    inner = Team(id="clerk", members=[agent(tools, id="clerk")], model=llm)
+    await Team(members=[inner], model=llm, **QUICKLY).arun(script(delegate(script(delegate(script(insert())))), 429))
+    assert notes() == ["x"]
+
+
+@pytest.mark.parametrize(
+    "pause", ["a member's", "the leader's", "another tool's", "a rejection"][: 2 + 2 * SEES_PAUSES]
+)
+async def test_write_after_any_pause_that_is_continued_twice(lab, agent, llm, notes, pause):
+    tools, slow = MCPToolbox(lab.url, ["query"], require_confirmation=["insert"]), ("slow-insert", {"seconds": 0})
+    check = Function(name="check", entrypoint=lambda: "Fine.", requires_confirmation=True)
+    team = Team(members=[agent(tools, id="clerk")], model=llm, tools=[tools], db=InMemoryDb())
+    subject, *steps = {
+        "another tool's": (agent(tools, check, db=InMemoryDb()), ("check", {}), slow),
+        "a rejection": (agent(tools, db=InMemoryDb()), insert(), slow),
+        "a member's": (team, delegate(script(insert())), slow),
+        "the leader's": (team, insert(), delegate(script(slow))),
+    }[pause]
+    paused = await subject.arun(script(*steps))
+    getattr(paused.active_requirements[0], "reject" if pause == "a rejection" else "confirm")()
+    await asyncio.gather(go_on(subject, paused), go_on(subject, paused))
+    assert notes().count("slow") == 1
+
+
+async def test_each_turn_of_a_chat_with_history_writes(tools, runner, run, notes):
+    subject = runner(tools, db=InMemoryDb(), add_history_to_context=True, **QUICKLY)
+    for _ in range(3):
+        await run(subject, script(insert()), session_id="chat")
+    assert notes() == ["x"] * 3

@@ -5,6 +5,7 @@ import multiprocessing
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,13 @@ import sqlalchemy as sa
 from demo.stack import free_port
 from tests.support.background import wait_until
 from toolcrib import ConnectError, MCPToolbox, OutcomeUnknownError, Position, RefusedError
-from toolcrib._journal import sql
+from toolcrib._journal import sql, table
 
 X = {"note": "x"}
 
 WORKER = """
 import sys
+import time
 from toolcrib import MCPToolbox
 
 url, journal = sys.argv[1:]
@@ -157,6 +159,7 @@ async def test_table_holds_no_key_argument_result_or_credential(lab, issuer, eng
 
 async def test_old_records_are_deleted(lab, engine, monkeypatch):
     monkeypatch.setattr(sql, "SWEEP_SECONDS", 0)
+    monkeypatch.setattr(table, "GRACE_SECONDS", 0)
     async with lab.toolkit(toolsets="write", journal=engine, journal_ttl_seconds=0.2) as toolbox:
         await asyncio.gather(*(toolbox.call("insert", X, idempotency_key=key) for key in "abc"))
         await asyncio.sleep(0.2)
@@ -206,3 +209,34 @@ def test_bad_option_is_refused_at_once(options, problem):
     with pytest.raises(ValueError, match=problem) as raised:
         MCPToolbox("http://127.0.0.1:1", **options)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_key_that_is_used_again_after_it_expired_survives_a_sweep(lab, empty, engine, notes):
+    async with lab.toolkit(toolsets="write", journal=engine, journal_ttl_seconds=0.05) as toolbox:
+        await toolbox.call("insert", {"note": "yesterday"}, idempotency_key="a")
+    await asyncio.sleep(0.1)
+    for worker in (engine, empty):
+        async with lab.toolkit(toolsets="write", journal=worker) as toolbox:
+            await toolbox.call("insert", X, idempotency_key="a")
+        run(engine, f"DELETE FROM toolcrib_journal WHERE expires < {time.time()}")
+    assert notes() == ["yesterday", "x"]
+
+
+async def test_engine_that_begins_its_own_transactions(lab, tmp_path, notes):
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/journal.db")
+    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    async with lab.toolkit(toolsets="write", journal=engine) as toolbox:
+        for _ in range(3):
+            await toolbox.call("insert", X, idempotency_key="a")
+    engine.dispose()
+    assert notes() == ["x"]
+
+
+async def test_tables_that_were_dropped_are_made_again(lab, engine, notes):
+    async with lab.toolkit(toolsets="write", journal=engine) as toolbox:
+        await toolbox.call("insert", X, idempotency_key="a")
+        await asyncio.sleep(0.1)
+        for name in ("toolcrib_journal_format", "toolcrib_journal"):
+            run(engine, f"DROP TABLE {name}")
+        await toolbox.call("insert", X, idempotency_key="b")
+    assert notes() == ["x", "x"]

@@ -5,6 +5,8 @@ from datetime import datetime
 from itertools import count
 from uuid import uuid4
 
+import httpx2
+import jwt
 import pytest
 
 from tests.support import lab as labs
@@ -200,3 +202,22 @@ async def test_opaque_token_that_differs_learns_nothing_of_the_first_write(lab, 
         with pytest.raises(RefusedError, match="another opaque token"):
             await toolbox.call("insert", {"note": "secret"}, idempotency_key=key)
     assert notes() == ["secret"] * 2
+
+
+async def test_jwt_with_no_subject_may_name_its_user_in_any_claim(lab, key, notes):
+    def bearer(user):
+        return f"Bearer {jwt.encode({'tenant': 'acme', 'login': user, 'jti': uuid4().hex}, 'k' * 32)}"
+
+    async with lab.toolkit(toolsets="write", headers={"Authorization": bearer}) as toolbox:
+        assert [(await toolbox.call("insert", X, context="ana", idempotency_key=key)).replayed for _ in "ab"][1]
+        with pytest.raises(RefusedError, match="may be another user's"):
+            await toolbox.call("insert", X, context="bo", idempotency_key=key)
+    assert notes() == ["x"]
+
+
+async def test_toolkit_with_other_auth_does_not_get_the_result(lab, key):
+    ana, bo = (lab.toolkit(toolsets="write", auth=httpx2.BasicAuth(user, "password")) for user in ("ana", "bo"))
+    async with ana, bo:
+        assert [(await ana.call("insert", X, idempotency_key=key)).rows for _ in "ab"] == [[X], [X]]
+        with pytest.raises(RefusedError, match="may be another user's"):
+            await bo.call("insert", X, idempotency_key=key)

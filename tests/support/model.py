@@ -27,6 +27,11 @@ def in_turn(*steps):
     return {"in turn": steps}
 
 
+def insisting(step):
+    """Return a plan that takes this step, and takes it again if it is held."""
+    return lambda request: [step] * (1 + ("repeat this exact call" in json.dumps(request["messages"])))
+
+
 def cut_short(tool, text, finish):
     """Return a step that stops in the middle of a call's arguments, with this reason or none."""
     return {"cut": [tool, text, finish]}

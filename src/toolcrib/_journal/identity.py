@@ -13,9 +13,10 @@ _JWT = re.compile(r"(?i:bearer )?ey[\w-]+\.([\w-]+)\.[\w-]*", re.ASCII)
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PER_REQUEST = {"baggage", "correlation", "idempotency", "nonce", "span", "timestamp", "trace", "traceparent"}
 _PER_REQUEST |= {"traceid", "tracestate", "requestid"}
+_PER_TOKEN = {"exp", "iat", "jti", "nbf"}
 _RENEWABLE = {"authorization", "cookie", "token"}
 _NAMING = {"account", "customer", "email", "guest", "iss", "member", "oid", "org", "organisation", "organization"}
-_NAMING |= {"owner", "principal", "sub", "subject", "tenant", "tid", "user", "userid", "username", "workspace"}
+_NAMING |= {"owner", "principal", "sub", "subject", "tenant", "tid", "uid", "user", "userid", "username", "workspace"}
 
 
 class Identity(NamedTuple):
@@ -36,8 +37,10 @@ def identify(values: Mapping[str, Any], headers: Mapping[str, str]) -> Identity:
     for is_header, given in enumerate((values, headers)):
         for name, value in given.items():
             words, key = _words(name), f"{is_header}{name}"
-            if subject := _subject(value):
-                identity.sure[key] = subject
+            if claims := _claims(value):
+                identity.sure[key] = {name: claim for name, claim in claims.items() if _words(name) & _NAMING}
+                if "sub" not in claims:  # Any other claim may be the one that names its user.
+                    identity.unsure[key] = {name: claims[name] for name in claims.keys() - _PER_TOKEN}
             elif words & _NAMING and not words & _RENEWABLE and not (is_header and "agent" in words):
                 identity.sure[key] = value
             elif not (words & _PER_REQUEST or {"request", "id"} <= words or _is_moment(value)):
@@ -49,13 +52,11 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in _WORDS.findall(name)}
 
 
-def _subject(value: Any) -> dict[str, Any] | None:
-    """Return the claims of a JWT that say whose it is. The server verifies it."""
+def _claims(value: Any) -> dict[str, Any] | None:
+    """Return the claims of a JWT. The server verifies it."""
     if isinstance(value, str) and (token := _JWT.fullmatch(value)):
         with suppress(ValueError):
-            claims = msgspec.json.decode(urlsafe_b64decode(token[1] + "=="), type=dict[str, Any])
-            named = {name: claim for name, claim in claims.items() if _words(name) & _NAMING}
-            return named if named.keys() - {"iss"} else None
+            return msgspec.json.decode(urlsafe_b64decode(token[1] + "=="), type=dict[str, Any])
     return None
 
 

@@ -98,19 +98,20 @@ class Journal:
         log = Log(call.tool.original_name, position.scope, key and outgoing.server, sure)
         arguments, now = canonical(outgoing.arguments), time()
         entry = Entry(
-            "sending",
-            now + self.ttl,
-            attempt := log.digest(position.attempt.encode()),
-            log.digest(position.call.encode()) if position.call else token_hex(16),
-            log.digest(arguments),
-            log.digest(canonical(unsure)) if unsure else "",
-            now + outgoing.deadline.left,
-            arguments[:LONGEST_SUMMARY].decode(errors="ignore") + "..." * (len(arguments) > LONGEST_SUMMARY),
+            state="sending",
+            expires=now + self.ttl,
+            attempt=log.digest(position.attempt.encode()),
+            call=log.digest(position.call.encode()) if position.call else token_hex(16),
+            arguments=log.digest(arguments),
+            credentials=log.digest(canonical(unsure)) if unsure else "",
+            deadline=now + outgoing.deadline.left,
+            summary=arguments[:LONGEST_SUMMARY].decode(errors="ignore") + "..." * (len(arguments) > LONGEST_SUMMARY),
         )
-        lineage = {attempt, *(log.digest(earlier.encode()) for earlier in position.earlier)}
+        lineage = {entry.attempt, *(log.digest(earlier.encode()) for earlier in position.earlier)}
         doubt = f"{log.tool} {outgoing.server} {hash((arguments, canonical(sure)))}"
         in_doubt = key is None and doubt in _doubts.get(call.run_id or "", ())
-        return log, Write(entry, now, lineage, position.sure, key is not None, outgoing.repeatable, in_doubt), doubt
+        keyed, repeatable = key is not None, outgoing.repeatable
+        return log, Write(entry, now, lineage, position.sure, keyed, repeatable, in_doubt), doubt
 
     async def _claim(self, call: Call, log: Log, write: Write, deadline: Deadline) -> Verdict:
         """Get a verdict, after waiting for an earlier write that is still in flight."""

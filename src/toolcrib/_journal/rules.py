@@ -36,7 +36,7 @@ class Entry(msgspec.Struct, gc=False):
 
 
 class Verdict(NamedTuple):
-    """With none of these, the write is refused.
+    """What becomes of a write.
 
     Attributes:
         new: The entry to append.
@@ -51,6 +51,9 @@ class Verdict(NamedTuple):
     @property
     def sends(self) -> bool:
         return self.new is not None and self.new.state == "sending"
+
+
+LOOK_FIRST = Verdict()
 
 
 class Write(NamedTuple):
@@ -74,24 +77,34 @@ class Write(NamedTuple):
     in_doubt: bool = False
 
     def decide(self, log: Sequence[Entry]) -> Verdict:
-        entry = self.entry
-        if live := log and [each for each in log if each.expires > self.now]:
+        number = log[-1].number + 1 if log else 0
+        if live := [each for each in log if each.expires > self.now]:
             made = {each.number: each for each in live if self._counts(each)}
             mine = [each for each in live if each.attempt in self.lineage]
             matched = {each.repeats for each in mine}
-            others = [each for each in made.values() if each.attempt not in self.lineage and each.number not in matched]
-            same = [each for each in mine if self.keyed or each.arguments == entry.arguments]
-            for again in (each for each in same if each.call == entry.call):  # The very call, being run again.
-                if source := made.get(again.number if again.repeats is None else again.repeats):
-                    return Verdict(source=source)
-                if again.state == "held" and others:
-                    return Verdict(others=others)
-            twin = next((each for each in others if each.arguments == entry.arguments), None)
-            if twin and self.sure:
-                return Verdict(self._as("repeat", len(log), twin.number), source=twin)
-            if others and not any(each.state == "held" for each in same):
-                return Verdict(self._as("held", len(log)), others=others)
-        return Verdict() if self.in_doubt else Verdict(self._as("sending", len(log)))
+            unseen = [each for each in made.values() if each.attempt not in self.lineage and each.number not in matched]
+            asked = [each for each in mine if self.keyed or each.arguments == self.entry.arguments]
+            if verdict := self._as_before(asked, made, unseen) or self._in_retry(asked, unseen, number):
+                return verdict
+        return LOOK_FIRST if self.in_doubt else Verdict(self._as("sending", number))
+
+    def _as_before(self, asked: list[Entry], made: dict[int, Entry], unseen: list[Entry]) -> Verdict | None:
+        """This very call, when it is run again, gets what it got the first time."""
+        for first in (each for each in asked if each.call == self.entry.call):
+            if source := made.get(first.number if first.repeats is None else first.repeats):
+                return Verdict(source=source)
+            if first.state == "held" and unseen:
+                return Verdict(others=unseen)
+        return None
+
+    def _in_retry(self, asked: list[Entry], unseen: list[Entry], number: int) -> Verdict | None:
+        """While there are writes that its model has not seen, it either repeats one of them or is held once."""
+        twin = next((each for each in unseen if each.arguments == self.entry.arguments), None)
+        if twin and self.sure:
+            return Verdict(self._as("repeat", number, twin.number), source=twin)
+        if unseen and not any(each.state == "held" for each in asked):
+            return Verdict(self._as("held", number), others=unseen)
+        return None
 
     def _counts(self, entry: Entry) -> bool:
         """Whether it may have changed something, so that it must not be sent again."""

@@ -33,7 +33,6 @@ THREADS = 8
 ATTEMPTS = 6
 SETTLE_SECONDS = 5
 SWEEP_SECONDS = 60
-CLOCK_SKEW_SECONDS = 60
 
 
 class SqlStore(Store):
@@ -56,34 +55,37 @@ class SqlStore(Store):
         worker = self._worker(os.getpid())
         tried: list[Verdict] = []  # Those whose insert may have worked.
 
-        def claim(connection: sa.Connection) -> Verdict:
+        def append(connection: sa.Connection, entries: list[Entry], verdict: Verdict) -> bool:
+            if verdict.new:
+                tried.append(verdict)
+                try:
+                    table.append(connection, log, verdict.new)
+                except IntegrityError:
+                    tried.pop()
+                    return False
+                remember(worker.seen, log.id, [*entries, verdict.new], 1000)
+            return True
+
+        def work(connection: sa.Connection) -> Verdict:
             # What this process last saw is enough to send on, since the insert fails if the log has grown.
             entries = worker.seen.pop(log.id, [])
-            if entries and entries[-1].expires < time() + CLOCK_SKEW_SECONDS:  # It may have been swept away.
-                entries = []
-            verdict = None if tried or not (guess := decide(entries)).sends else guess
+            if not tried and (not entries or entries[-1].expires > time()):
+                verdict = decide(entries)
+                if verdict.sends and append(connection, entries, verdict):
+                    return verdict
             while True:
-                if verdict is None:
-                    entries = table.read(connection, log)
-                    if tried and tried[-1].new in entries:  # The insert worked, and only its answer was lost.
-                        return tried[-1]
-                    verdict = decide(entries)
-                if verdict.new is None:
+                entries = table.read(connection, log)
+                if tried and tried[-1].new in entries:  # The insert worked, and only its answer was lost.
+                    return tried[-1]
+                if append(connection, entries, verdict := decide(entries)):
                     return verdict
-                tried.append(verdict)
-                with suppress(IntegrityError):
-                    table.append(connection, log, verdict.new)
-                    remember(worker.seen, log.id, [*entries, verdict.new], 1000)
-                    return verdict
-                tried.pop()
-                verdict = None
 
         def take_back(job: Future[Verdict]) -> None:
             if tried and tried[-1].sends and (entry := tried[-1].new):
                 entry.state = "void"
                 self._submit(lambda connection: table.settle(connection, log, entry, "void", None))
 
-        job = self._submit(claim, worker.locks[hash(log.id) % len(worker.locks)])
+        job = self._submit(work, worker.locks[hash(log.id) % len(worker.locks)])
         try:
             return await self._wait(job, deadline)
         except BaseException:
@@ -111,9 +113,11 @@ class SqlStore(Store):
                 try:
                     with lock or nullcontext(), self._engine.connect() as connection:
                         self._ready = self._ready or table.prepare(connection, self._label)
-                        return work(connection)
+                        outcome = work(connection)
+                        connection.commit()  # For a user's engine that begins transactions whatever it is told.
+                        return outcome
                 except SQLAlchemyError as error:  # Such as a dead connection, or another worker creating the table.
-                    problem = _cause(error)
+                    problem, self._ready = _cause(error), False
                 sleep(0.01 * 2**attempt if attempt else 0)
             raise ConnectError(f"{self._label} can't be used ({problem}).")
 

@@ -15,6 +15,7 @@ from .store import Log
 
 VERSION = 1
 SWEEP_ROWS = 2000
+GRACE_SECONDS = 60  # So that no log is swept while a worker, perhaps with a slower clock, is adding to it.
 
 _tables = sa.MetaData()
 FORMAT = sa.Table(
@@ -64,7 +65,11 @@ def prepare(connection: sa.Connection, label: str) -> bool:
 
 
 def read(connection: sa.Connection, log: Log) -> list[Entry]:
-    rows = connection.execute(_READ, {"id": log.id}).mappings()
+    """Return its entries. A log that has wholly expired starts again, since each must have an entry 0."""
+    rows, now = connection.execute(_READ, {"id": log.id}).mappings().all(), time()
+    if rows and all(row["expires"] < now for row in rows):
+        connection.execute(ENTRIES.delete().where(_in_log & (ENTRIES.c.expires < now)), {"id": log.id})
+        return []
     return [Entry(**{**row, "summary": _unseal(log, row["summary"]).decode()}) for row in rows]
 
 
@@ -86,7 +91,7 @@ def result(connection: sa.Connection, log: Log, entry: Entry) -> bytes | None:
 
 def sweep(connection: sa.Connection) -> bool:
     """Delete some of the logs that have wholly expired, and return whether there may be more."""
-    old, newer, now = ENTRIES.alias(), ENTRIES.alias(), time()
+    old, newer, now = ENTRIES.alias(), ENTRIES.alias(), time() - GRACE_SECONDS
     in_use = sa.exists().where((newer.c.log == old.c.log) & (newer.c.expires >= now))
     expired = sa.select(old.c.log).where((old.c.expires < now) & ~in_use).order_by(old.c.expires).limit(SWEEP_ROWS)
     return connection.execute(ENTRIES.delete().where(ENTRIES.c.log.in_(expired))).rowcount >= SWEEP_ROWS

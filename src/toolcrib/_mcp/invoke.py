@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .._core.adapting import name_of
 from .._core.errors import ArgumentError, AuthError
 from .._core.result import ToolResult
 from .._core.schema import as_sent
@@ -42,8 +43,18 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         if call.position is None and call.idempotency_key is None:
             return await send()
         identity = identify({**(request.bound or {}), **(request.secure or {})}, request.headers)
-        traits = request.give_up, tool.repeatable, not toolkit._selection.has_reads
-        outgoing = Outgoing(toolkit._server_id, arguments, identity, deadline, send, *traits)
+        if settings.auth:
+            identity.unsure["auth"] = name_of(settings.auth)
+        outgoing = Outgoing(
+            toolkit._server_id,
+            arguments,
+            identity,
+            deadline,
+            send,
+            left=request.give_up,
+            repeatable=tool.repeatable,
+            may_read=not toolkit._selection.has_reads,
+        )
         journal: Journal = call.tool._journal
         return await journal.write(call, outgoing)
 

@@ -1,7 +1,7 @@
 """Where a call stands in an Agno run, so that the journal can tell a retry from more work."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agno.run import RunContext, cancel
@@ -13,6 +13,29 @@ from .._core.tool import Position
 from ._messages import Asked, asked_for
 
 _paused_for: OrderedDict[str, str | None] = OrderedDict()  # Each paused run's user.
+_continued: OrderedDict[str, None] = OrderedDict()
+
+
+@dataclass
+class Attempt:
+    """One conversation with the model, on a context that may have several.
+
+    Attributes:
+        messages: Agno's own list, which goes on growing.
+        work: The prompt of the first attempt at the same work.
+        turns: The ids of the model's messages, with any that Agno has since compacted away.
+    """
+
+    holder: str | None
+    prompt: str
+    messages: list[Any]
+    work: str
+    sure: bool
+    turns: set[str] = field(default_factory=set)
+
+    @property
+    def finished(self) -> bool:
+        return self.messages[-1].role == "assistant" and not self.messages[-1].tool_calls
 
 
 @dataclass
@@ -23,11 +46,14 @@ class Run:
         ids: Its run's id, then that of each run which delegated to it, up to the one that the user started.
         resumed_at: The approved call that it went on from. Every continue of that pause has the same.
         paused_for: The user whose run that was.
+        shared: Whether a program has handed it to runs that overlap.
     """
 
     ids: list[str]
     resumed_at: str | None = None
     paused_for: str | None = None
+    shared: bool = False
+    attempts: list[Attempt] = field(default_factory=list)
 
     @staticmethod
     async def of(context: RunContext, team: Any) -> "Run":
@@ -39,9 +65,10 @@ class Run:
     async def resume(self, fc: FunctionCall, context: RunContext, *owners: Any) -> Asked | None:
         """Note that an approved call is about to run, and return the message that asked for it."""
         name, messages, stored = fc.function.name, context.messages, None
-        for owner in owners if messages is None or context.run_id not in _paused_for else ():
-            if owner and owner.db and (stored := await owner.aget_run_output(context.run_id, context.session_id)):
-                break
+        remember(_continued, context.run_id, None)
+        if messages is None or context.run_id not in _paused_for:
+            for owner in (owner for owner in owners if owner and owner.db):
+                stored = stored or await owner.aget_run_output(context.run_id, context.session_id)
         self.paused_for = _paused_for.get(context.run_id) or (stored.user_id if stored else None)
         if messages is not None:
             asked = next(asked_for(name, fc.call_id, messages), None)
@@ -59,18 +86,41 @@ class Run:
             )
 
     def position(self, fc: FunctionCall, context: RunContext, agent: Any, team: Any) -> Position:
-        # Each attempt has its own copy of every function.
-        attempt, call = name_of(fc.function), name_of(fc)
+        copy, call = name_of(fc.function), name_of(fc)  # Each attempt has its own copy of every function.
         if self.resumed_at:
-            return Position(self.resumed_at, attempt, call)
-        holder = agent or team
-        if len(self.ids) > 1 and team and (team.retries or team.workflow_id):
-            # A team that is retried delegates again, just as one does that has more work for this member.
-            attempt = attempt if team.retries or holder.retries else self.ids[1]
-            return Position(repr((self.ids[-1], holder.id)), attempt, call, sure=False)
-        # A program may hand one context to several runs, which then differ in their agent or their prompt.
-        prompt = next((m.content for m in context.messages or () if m.role == "user" and not m.from_history), None)
-        return Position(repr((name_of(context), holder and holder.id, prompt)), attempt, call)
+            return Position(self.resumed_at, copy, call)
+        holder, top = agent or team, self.ids[-1]
+        # A team that is retried or continued twice delegates again, just as one does that has more for this member.
+        delegated, continued = team and len(self.ids) > 1, top in _continued
+        if delegated and (team.retries or team.workflow_id or team.parent_team_id or continued):
+            attempt = copy if team.retries or holder.retries or continued else self.ids[1]
+            return Position(repr((top, holder.id)), attempt, call, sure=False)
+        if not (context.messages and holder):
+            return Position(name_of(context), copy, call)
+        asked = next(asked_for(fc.function.name, fc.call_id, context.messages), None)
+        self.shared |= asked is None
+        this = self._attempt(holder.id, context.messages)
+        this.turns.update(m.id for m in context.messages if m.role == "assistant" and not m.from_history)
+        # All of a workflow's steps and loop turns have one run id. Any other run keeps its own through a pause.
+        run = name_of(context) if context.workflow_id else (context.session_id, context.run_id)
+        turn, earlier = (asked.message_id, this.turns) if asked else (copy, ())
+        return Position(repr((run, holder.id, this.work)), turn, call, earlier, this.sure and not self.shared)
+
+    def _attempt(self, holder: str | None, messages: list[Any]) -> Attempt:
+        """Tell a retry from the next run that a program gives this context, by its prompt and how the last ended."""
+        earlier = [each for each in reversed(self.attempts) if each.holder == holder]
+        for each in earlier:
+            if each.messages is messages:
+                return each
+        prompt = repr([m.content for m in messages if m.role == "user" and not m.from_history])
+        if same := next((each for each in earlier if each.prompt == prompt), None):
+            work, sure = same.work, not same.finished
+        elif earlier and not earlier[0].finished:  # Agno may have added other knowledge to the same prompt.
+            work, sure = earlier[0].work, False
+        else:
+            work, sure = prompt, True
+        self.attempts.append(Attempt(holder, prompt, messages, work, sure))
+        return self.attempts[-1]
 
 
 def note_pause(context: RunContext) -> None:
