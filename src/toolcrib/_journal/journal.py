@@ -30,7 +30,7 @@ LONGEST_KEY = 255
 LONGEST_SUMMARY = 300
 
 # By run: the writes whose outcome is unknown, until the run has read something.
-_doubts: OrderedDict[str, set[str]] = OrderedDict()
+_doubts: OrderedDict[str, set[int]] = OrderedDict()
 
 
 class JournalOptions(TypedDict, total=False):
@@ -89,7 +89,7 @@ class Journal:
             if ended and ended.state in ("sending", "unknown") and call.run_id and not outgoing.repeatable:
                 remember(_doubts, call.run_id, set()).add(doubt)
 
-    def _describe(self, call: Call, outgoing: Outgoing) -> tuple[Log, Write, str]:
+    def _describe(self, call: Call, outgoing: Outgoing) -> tuple[Log, Write, int]:
         key, position, (sure, unsure) = call.idempotency_key, call.position, outgoing.identity
         if position is None or key is not None:
             if not (isinstance(key, str) and key.strip() and len(key) <= LONGEST_KEY):
@@ -108,7 +108,7 @@ class Journal:
             summary=arguments[:LONGEST_SUMMARY].decode(errors="ignore") + "..." * (len(arguments) > LONGEST_SUMMARY),
         )
         lineage = {entry.attempt, *(log.digest(earlier.encode()) for earlier in position.earlier)}
-        doubt = f"{log.tool} {outgoing.server} {hash((arguments, canonical(sure)))}"
+        doubt = hash((log.tool, outgoing.server, arguments, canonical(sure)))
         in_doubt = key is None and doubt in _doubts.get(call.run_id or "", ())
         keyed, repeatable = key is not None, outgoing.repeatable
         return log, Write(entry, now, lineage, position.sure, keyed, repeatable, in_doubt), doubt

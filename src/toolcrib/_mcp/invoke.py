@@ -46,7 +46,7 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         if settings.auth:
             identity.unsure["auth"] = name_of(settings.auth)
         outgoing = Outgoing(
-            toolkit._server_id,
+            toolkit._given_name or settings.address.identity,
             arguments,
             identity,
             deadline,

@@ -67,7 +67,7 @@ class MCPTools(Toolkit):
         self._selection = Selection(
             self._settings, options, prefix, middleware, Journal.of(options), partial(invoke, self)
         )
-        self._server_id = options.get("name") or address.identity
+        self._given_name = options.get("name")
         self._lock = threading.Lock()
         self._remote: Remote | None = None
         self._listings = count(1)
