@@ -25,10 +25,12 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--docker", action="store_true", help="run the hotel stack with Docker Compose")
     parser.addoption("--interop", action="store_true", help="also test against other projects' software (needs Node)")
+    parser.addoption("--sources", action="store_true", help="also test on MariaDB, SQLite, Redis, MongoDB and HTTP")
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "interop" and not config.getoption("--interop")) or None
+    name = collection_path.name
+    return (name in ("interop", "sources") and not config.getoption(f"--{name}")) or None
 
 
 @pytest.fixture(scope="module")

@@ -1,18 +1,16 @@
 """Finds the machine's PostgreSQL, or else fetches conda-forge's."""
 
-import fcntl
 import functools
 import os
 import pwd
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from demo.stack._process import StackError
+from demo.stack._fetch import fetched, from_conda
 
 OLDEST = 13  # the schema uses normalize()
 
@@ -36,7 +34,9 @@ def account() -> dict[str, Any]:
 @functools.cache
 def postgres_bin() -> Path:
     """The folder that holds `initdb` and `postgres`."""
-    return next(filter(_usable, _installed()), None) or _fetched()
+    installed = next(filter(_usable, _installed()), None)
+    advice = f"install PostgreSQL {OLDEST} or newer and put its `initdb` on PATH"
+    return installed or fetched("PostgreSQL", from_conda("postgresql 18.*"), advice) / "bin"
 
 
 def _installed() -> Iterator[Path]:
@@ -54,34 +54,3 @@ def _usable(folder: Path) -> bool:
         return False
     major = re.search(r"\d+", banner)
     return major is not None and int(major[0]) >= OLDEST
-
-
-def _cache() -> Path:
-    if account():
-        return Path("/var/cache/toolcrib")  # root's home is closed to the account that runs the server
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "toolcrib"
-
-
-def _fetched() -> Path:
-    cache = _cache()
-    prefix = cache / "postgresql"
-    complete = cache / "complete"
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with (cache / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (complete.exists() and prefix.exists()):
-                print(f"No PostgreSQL found. Fetching conda-forge's, once, into {cache}", file=sys.stderr)
-                complete.unlink(missing_ok=True)
-                shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted fetch left
-                cache.chmod(0o755)
-                # A process of its own can be interrupted, and needs no event loop from the caller.
-                script = Path(__file__).with_name("_fetch_postgres.py")
-                subprocess.run([sys.executable, "-P", script, prefix], umask=0o022, check=True)
-                complete.touch()
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise StackError(
-            f"Could not fetch PostgreSQL into {cache}. "
-            f"Try again, or install PostgreSQL {OLDEST} or newer and put its `initdb` on PATH."
-        ) from error
-    return prefix / "bin"

@@ -41,7 +41,7 @@ async def test_bad_arguments_never_reach_upstream(lab, proxy):
     toolkit = lab.toolkit(url=proxy.url, toolsets=["read"], bound_params={"guest": "ana"})
     async with served(toolkits=[toolkit]) as client:
         assert "no parameter 'guest'" in await complaint(client, "echo", {"guest": "ben"})
-        assert "is not of type 'integer'" in await complaint(client, "rows", {"n": "2"})
+        assert "is not of type 'integer'" in await complaint(client, "rows", {"n": "two"})
         assert "'n' is a required property" in await complaint(client, "rows", {"n": None})
         assert "beyond 2^53" in await complaint(client, "rows", {"n": 2**53 + 1})
     assert proxy.calls == []

@@ -53,7 +53,7 @@ async def test_request_that_is_resent_after_its_connection_dropped(gateway, note
     async with running(gateway) as url, session(url) as post:
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(post(2, "slow-insert", seconds=0.4), 0.2)
-        assert "Success" in await post(2, "slow-insert", seconds=0.4)
+        assert '"isError":false' in await post(2, "slow-insert", seconds=0.4)
         await asyncio.sleep(0.3)
     assert notes() == ["slow"]
 

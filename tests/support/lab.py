@@ -106,7 +106,8 @@ LIBRARY = [
 
 def write_config(path, entries):
     """Replace the file in one step, so that a hot reload never sees half of it."""
-    lines = ("\n".join(f"{key}: {json.dumps(value)}" for key, value in entry.items()) for entry in [SOURCE, *entries])
+    entries = entries if entries and entries[0]["kind"] == "source" else [SOURCE, *entries]
+    lines = ("\n".join(f"{key}: {json.dumps(value)}" for key, value in entry.items()) for entry in entries)
     draft = path.with_suffix(".draft")
     draft.write_text("\n---\n".join(lines))
     draft.replace(path)

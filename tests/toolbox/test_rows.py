@@ -32,7 +32,8 @@ async def test_rows_have_one_shape_for_any_count(lab, way, db):
         assert result.rows == [{"id": i, "name": f"row {i}"} for i in range(1, n + 1)]
         assert [block.type for block in result.content] == ["text"] * n
         assert not result.truncated
-    assert results[0].text == update.text == "Success. No rows were returned."
+    assert results[0].text == "Success. No rows were returned."
+    assert update.text == "The call ran and returned no rows. That does not show whether it changed any."
     assert results[1].text == '{"id":1,"name":"row 1"}'
     assert results[2].text == '["id","name"]\n[1,"row 1"]\n[2,"row 2"]'
 

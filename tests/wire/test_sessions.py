@@ -1,6 +1,7 @@
 """Servers that keep state: subprocesses, and HTTP servers with sessions."""
 
 import asyncio
+import json
 import os
 import shlex
 import sys
@@ -13,7 +14,7 @@ from tests.support import sample_server
 from tests.support.background import is_running, wait_until
 from tests.support.proxy import proxy_to
 from tests.support.sample_server import COMMAND
-from toolcrib import ConnectError, MCPTools, OutcomeUnknownError, SelectionError
+from toolcrib import ConnectError, MCPTools, OutcomeUnknownError, SelectionError, ToolcribError
 
 
 def test_stdio_server_is_one_process_for_every_loop_and_thread():
@@ -102,6 +103,19 @@ async def test_status_400_starts_a_new_session_only_if_it_names_the_session(samp
                 with pytest.raises(ConnectError, match="400"):
                     await tools.call("count")
             assert (await tools.call("count")).rows == [{"count": count}]
+
+
+@pytest.mark.parametrize(
+    "text", ["The yoga session is full.", 'No room for "invalid session id".', "Session 7 not found"]
+)
+@pytest.mark.parametrize("as_json", [False, True])
+async def test_status_400_that_only_mentions_a_session_is_sent_once(sample_http, text, as_json):
+    with proxy_to(sample_http.removesuffix("/mcp")) as proxy:
+        async with MCPTools(url=f"{proxy.url}/mcp") as tools:
+            proxy.faults, proxy.refusal = [400] * 5, json.dumps({"error": {"message": text}}) if as_json else text
+            with pytest.raises(ToolcribError):
+                await tools.call("count")
+    assert len(proxy.calls) == 1
 
 
 @pytest.mark.parametrize("server", ["sample_http", "sample_sse"])

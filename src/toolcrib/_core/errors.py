@@ -7,8 +7,8 @@
     ├── ToolError              the tool ran and failed
     ├── AuthError              a credential is missing or was refused
     ├── ConnectError           the server is out of reach; nothing was changed
-    ├── CallTimeoutError       a read ran out of time and was cancelled
-    ├── OutcomeUnknownError    a write was sent and no answer came
+    ├── CallTimeoutError       a read ran out of time
+    ├── OutcomeUnknownError    a write was sent, and nothing shows that it failed
     └── ResponseTooLargeError  the reply is past `max_response_bytes`
 
 No error is chained to a library's or a provider's exception, because those quote URLs, headers and tokens.
@@ -87,13 +87,13 @@ class ConnectError(ToolcribError):
 
 
 class CallTimeoutError(ToolcribError):
-    """A read ran out of time and was cancelled."""
+    """A read ran out of time. Not every database stops it then."""
 
-    _advice = "The call took too long and was cancelled. Ask for less."
+    _advice = "The call took too long. Ask for less."
 
 
 class OutcomeUnknownError(ToolcribError):
-    """A write was sent and no answer came, so it may have been applied."""
+    """A write was sent, and no answer shows that it was not applied."""
 
     _reached_tool = True
     _advice = (

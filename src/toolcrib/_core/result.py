@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
-from .errors import ToolError
+from .errors import OutcomeUnknownError, ToolError
 
 if TYPE_CHECKING:
     from mcp_types import CallToolResult, ContentBlock
@@ -46,8 +47,9 @@ class ToolResult:
 
     replayed = False
 
-    def __init__(self, texts: Texts, style: Style) -> None:
+    def __init__(self, texts: Texts, style: Style, wrote: bool = False) -> None:
         self._texts = texts
+        self._wrote = wrote
         self.media: list[ContentBlock] = []
         self.structured_content: Any = None
         self._style = style
@@ -96,6 +98,7 @@ class ToolResult:
 
         Raises:
             ToolError: The result is not rows, or the server failed to encode one.
+            OutcomeUnknownError: The same, of a write. It has not failed, so it must not be repeated.
         """
         if self._rows is None:
             self._rows = self._read_rows()
@@ -136,35 +139,44 @@ class ToolResult:
     def _read_rows(self) -> list[Row]:
         return self._parse(self._texts[:])
 
-    def _parse(self, texts: Sequence[str]) -> list[Row]:
+    def _parse(self, texts: Sequence[str], *, values: bool = False) -> list[Row]:
+        """With `values`, JSON that is not an object becomes a row with one column."""
         rows: list[Row] = []
         for text in texts:
             try:
                 value = _decode(text)
-            except msgspec.DecodeError:
-                value = None
+            except (msgspec.DecodeError, RecursionError):
+                raise self._unreadable(len(rows) + 1, text) from None
             if type(value) is dict:
                 rows.append(value)
+            elif values:
+                rows.append({"value": value})
             elif type(value) is list and all(type(item) is dict for item in value):
                 rows += value
             else:
-                problem = f"Row {len(rows) + 1} of the result is not a JSON object: {text[:200]!r}"
-                error = ToolError(f"{problem}. Read the result's text, or cast the column that failed in SQL.", self)
-                # Whoever asked for the rows may have meant to filter them, so a model must not get the text.
-                raise error._advising("The tool ran, but its result could not be read as rows.")
+                raise self._unreadable(len(rows) + 1, text)
         return rows
+
+    def _unreadable(self, number: int, text: str) -> ToolError | OutcomeUnknownError:
+        problem = (
+            f"Row {number} of the result is not a JSON object that can be read: {text[:200]!r}. "
+            "Read the result's text, or cast the column that failed in SQL."
+        )
+        error = OutcomeUnknownError(f"The write ran. {problem}") if self._wrote else ToolError(problem, self)
+        # Whoever asked for the rows may have meant to filter them, so a model must not get the text.
+        return error._advising("The tool ran, but its result could not be read as rows.")
 
 
 class BlockResult(ToolResult):
     """The result from any MCP server but Toolbox."""
 
-    def __init__(self, reply: "CallToolResult", style: Style) -> None:
+    def __init__(self, reply: "CallToolResult", style: Style, wrote: bool = False) -> None:
         texts = [text for text in map(_as_text, reply.content) if text]
         # A server that sends both forms sends the same data twice, be it text or an image's base64.
         if reply.structured_content is not None and not any(b.type == "text" and b.text for b in reply.content):
             data = msgspec.json.encode(reply.structured_content).decode()
             texts += [] if any(blob in data for blob in filter(None, map(_blob, reply.content))) else [data]
-        super().__init__(texts, style)
+        super().__init__(texts, style, wrote)
         self.media = [block for block in reply.content if _as_text(block) is None]
         self.structured_content = reply.structured_content
         self._reply = reply
@@ -176,8 +188,11 @@ class BlockResult(ToolResult):
     def _read_rows(self) -> list[Row]:
         if (data := self.structured_content) is None:
             return super()._read_rows()
-        if isinstance(data, dict) and data.keys() == {"result"} and isinstance(data["result"], list):
-            data = data["result"]  # How the SDK's servers wrap a list.
+        if isinstance(data, dict) and data.keys() == {"result"}:  # How the SDK's servers wrap a list or a string.
+            if isinstance(data["result"], str) and data["result"].lstrip().startswith(("[", "{")):
+                with suppress(ToolError, OutcomeUnknownError):
+                    return self._parse([data["result"]])
+            data = data["result"] if isinstance(data["result"], list) else data
         return self._parse([msgspec.json.encode(data).decode()])
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
@@ -15,6 +16,8 @@ from .result import Row, ToolResult
 
 encoder = msgspec.json.Encoder(decimal_format="number")
 _decode_pairs = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=list).decode
+_decode_cells = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_NO_ROWS_OF_A_WRITE = "The call ran and returned no rows. That does not show whether it changed any."
 _MIDNIGHT = b'T00:00:00Z"'
 _DATES = re.compile(rb'\[(?:(?:"....-..-..T00:00:00Z"|null),?)++\]')
 _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
@@ -22,15 +25,14 @@ _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 
 class RowsResult(ToolResult):
     def _read_rows(self) -> list[Row]:
-        texts = self._texts[:]
-        names = _column_names(texts[0]) if texts else ()
-        return self._parse(texts if len(set(names)) == len(names) else _renamed(texts, names, _distinct(names)))
+        return self._parse(_with_distinct_columns(self._texts[:]), values=True)
 
     def _render(self) -> tuple[str, bool]:
         total, (limit, as_table) = len(self._texts), self._style
         if not total:
-            return "Success. No rows were returned.", False
+            return _NO_ROWS_OF_A_WRITE if self._wrote else "Success. No rows were returned.", False
         if total == 1 and len(row := self._texts[:][0]) <= (limit or len(row)):
+            row = _with_distinct_columns([row])[0]
             return _unescaped(row) if as_table else row, False
         # Only about as many rows as fit are formatted, so a huge result costs no more than a full page.
         count = total if limit is None else 3 * limit // (len(self._texts[:1][0]) + 2) + 2
@@ -69,7 +71,7 @@ def _as_table(texts: list[str]) -> str | None:
     header, keys, decode = _layout(names)
     try:
         rows = list(map(decode, texts if keys == names else _renamed(texts, names, keys)))
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return None
     columns = map(_short_dates, zip(*map(msgspec.structs.astuple, rows), strict=True))
     return _unescaped(encoder.encode_lines([header, *zip(*columns, strict=True)]).decode())[:-1]
@@ -110,10 +112,20 @@ def _unescaped(text: str) -> str:
     )
 
 
+def _with_distinct_columns(texts: list[str]) -> list[str]:
+    with suppress(
+        IndexError, ValueError, RecursionError
+    ):  # The quick way: a row that comes back as it was has no repeats.
+        if encoder.encode(_decode_cells(texts[0])).decode() == texts[0]:
+            return texts
+    names = _column_names(texts[0]) if texts else ()
+    return texts if len(set(names)) == len(names) else _renamed(texts, names, _distinct(names))
+
+
 def _column_names(text: str) -> tuple[str, ...]:
     try:
         return tuple(name for name, _ in _decode_pairs(text)) if text.startswith("{") else ()
-    except ValueError:
+    except (ValueError, RecursionError):
         return ()
 
 
@@ -121,11 +133,12 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     """Number the repeated columns (`id`, `id_2`), of which a JSON decoder would keep only the last."""
     taken = set(names)
     distinct: dict[str, None] = {}
+    last: dict[str, int] = {}
     for name in names:
-        key, number = name, 1
+        key = name
         while name in distinct and key in taken:
-            number += 1
-            key = f"{name}_{number}"
+            last[name] = last.get(name, 1) + 1
+            key = f"{name}_{last[name]}"
         taken.add(key)
         distinct[key] = None
     return tuple(distinct)
@@ -146,7 +159,7 @@ def _renamed(texts: list[str], names: tuple[str, ...], keys: tuple[str, ...]) ->
         try:
             decode(text)
             found, cells = zip(*pairs, strict=True)
-        except ValueError:
+        except (ValueError, RecursionError):
             return text
         is_row = found == names and text.startswith("{")
         return encoder.encode(dict(zip(keys, cells, strict=True))).decode() if is_row else text

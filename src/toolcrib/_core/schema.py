@@ -4,13 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .errors import ArgumentError, suggest
+from .spelling import JSON_TYPES, Ambiguous, as_declared
 
 Schema = dict[str, Any]
 
 _NAMED = {"properties", "patternProperties", "$defs", "definitions"}
 _NESTED = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"}
-_JSON_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}
-_JSON_TYPES |= {dict: "object", type(None): "null"}
 _OPENERS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
 
 
@@ -54,7 +53,7 @@ def kinds(schema: Schema, name: str) -> list[str]:
     def of(node: Any, seen: tuple[str, ...]) -> list[str]:
         if not isinstance(node, dict):
             return []
-        if declared := _declared(node) or [_JSON_TYPES[type(value)] for value in node.get("enum") or ()]:
+        if declared := _declared(node) or [JSON_TYPES[type(value)] for value in node.get("enum") or ()]:
             return list(dict.fromkeys(declared + ["null"] * (node.get("nullable") is True)))
         if (target := node.get("$ref")) and target not in seen:
             return of(schema.get("$defs", {}).get(target.removeprefix("#/$defs/")), (*seen, target))
@@ -69,17 +68,35 @@ def allows(schema: Schema, name: str, kind: str) -> bool:
 
 
 def as_sent(tool: str, schema: Schema, arguments: Mapping[str, Any], hidden: Collection[str] = ()) -> dict[str, Any]:
-    """Return the arguments as they will be used, which is without a null that stands for "left out".
+    """Return the arguments as they will be used: in their declared types, and with no null that stands for "left out".
 
     Raises:
         ArgumentError: One has a name that the tool lacks or hides. A server would ignore a misspelt filter.
+            Or one is of the wrong type, and may mean more than one value.
     """
     properties = schema.get("properties") or {}
-    for name in arguments:
+    sent = {}
+    for name, value in arguments.items():
         if name in hidden or not (name in properties or _takes_any_name(schema)):
             shown = str(name)[:128]
             raise ArgumentError(f"{tool!r} has no parameter {shown!r}.{suggest(shown, properties.keys() - hidden)}")
-    return {name: value for name, value in arguments.items() if value is not None or allows(schema, name, "null")}
+        node = properties.get(name)
+        if not (type(node) is dict and node.get("type") == JSON_TYPES.get(type(value)) != "array"):
+            try:
+                value = _as_declared(schema, name, value)
+            except Ambiguous as problem:
+                raise ArgumentError(f"The value of {name!r} for {tool!r} {problem}.") from None
+        if value is not None or allows(schema, name, "null"):
+            sent[name] = value
+    return sent
+
+
+def _as_declared(schema: Schema, name: str, value: Any) -> Any:
+    value = as_declared(value, kinds(schema, name), optional=name not in (schema.get("required") or ()))
+    node = (schema.get("properties") or {}).get(name)
+    if type(value) is list and isinstance(node, dict) and isinstance(items := node.get("items"), dict):
+        return [as_declared(item, _declared(items), optional=False) for item in value]
+    return value
 
 
 def _takes_any_name(schema: Schema) -> bool:

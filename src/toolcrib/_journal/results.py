@@ -25,10 +25,10 @@ def unpack(packed: bytes | None, style: Style) -> ToolResult:
     if isinstance(data, dict):
         from mcp_types import CallToolResult
 
-        result: ToolResult = BlockResult(CallToolResult.model_validate(data), style)
+        result: ToolResult = BlockResult(CallToolResult.model_validate(data), style, wrote=True)
+    elif data is None:
+        result = ToolResult(["Success. The result is not available."], style, wrote=True)
     else:
-        result = (
-            ToolResult(["Success. The result is not available."], style) if data is None else RowsResult(data, style)
-        )
+        result = RowsResult(data, style, wrote=True)
     result.replayed = True
     return result

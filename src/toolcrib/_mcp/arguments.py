@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -62,6 +63,8 @@ def _number(value: Decimal) -> int | float:
 def _from_model(value: Any) -> Any:
     if isinstance(value, str):
         return "".join(value)
+    if isinstance(value, PurePath):
+        return str(value)
     if hasattr(value, "get_secret_value"):
         return value.get_secret_value()
     if hasattr(value, "model_dump"):

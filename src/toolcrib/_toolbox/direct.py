@@ -3,6 +3,7 @@
 import asyncio
 import re
 from functools import cache
+from itertools import count
 from typing import Any, Generic, TypeVar
 
 import aiohttp
@@ -25,6 +26,7 @@ _META = {
     "io.modelcontextprotocol/clientCapabilities": {"extensions": {EXTENSION: {}}},
 }
 _OUTDATED = re.compile(rb'"(error|message)": ?"(invalid|unsupported) protocol version')
+_ids = count(1)
 _encode = msgspec.json.Encoder().encode
 _ENCODED_META = msgspec.Raw(_encode(_META))
 
@@ -109,15 +111,20 @@ class DirectConnection(Connection):
             if name := params.get("name") or params.get("uri"):
                 headers["mcp-name"] = name if name.isascii() and name.isprintable() else _header_safe(name)
         url = self.endpoint(request.toolset)
-        data = _Body(request, _encode({"jsonrpc": "2.0", "id": 1, "method": request.method, "params": params}))
+        message = {"jsonrpc": "2.0", "id": next(_ids), "method": request.method, "params": params}
+        data = _Body(request, _encode(message))
         session, turns = self.pool.lane()
         try:
             async with turns.of(request):
                 reply = await session.post(url, data=data, headers=headers, allow_redirects=False, proxy=self.proxy)
                 try:
-                    if reply.status != 200 and (fault := status_fault(reply.status, reply.headers)):
+                    fault = None if reply.status == 200 else status_fault(reply.status, reply.headers)
+                    if fault and reply.status != 500:
                         raise fault
-                    return reply.status, await read_body(reply, request.settings.max_response_bytes)
+                    body = await read_body(reply, request.settings.max_response_bytes)
+                    if fault and not request.settings.dialect.explains(body):
+                        raise fault
+                    return reply.status, body
                 finally:
                     reply.release()
         except (aiohttp.ClientError, OSError) as error:

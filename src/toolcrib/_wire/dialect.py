@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from .._core.errors import ToolcribError, ToolError
+from .._core.errors import OutcomeUnknownError, ToolcribError, ToolError
 from .._core.result import BlockResult, Style, ToolResult
-from .faults import Rejected
+from .faults import NOT_RUN, Rejected
 from .request import Request
 
 
@@ -29,7 +29,7 @@ class Dialect:
 
     def read(self, request: Request, answer: Any) -> ToolResult:
         """Return the result of a call, or raise the error or `Fault` that its answer means."""
-        result = BlockResult(answer, request.settings.style)
+        result = BlockResult(answer, request.settings.style, request.writes)
         if answer.is_error:
             text = result._fitted(Style(None)).text if answer.content or answer.structured_content else ""
             raise self.failure(request, text, result)
@@ -37,7 +37,17 @@ class Dialect:
 
     def rejection(self, request: Request, error: Rejected) -> ToolcribError:
         """Return the error for a call that got a JSON-RPC error."""
-        return self.failure(request, str(error))
+        failure = self.failure(request, str(error))
+        # Any other code is a server's own, or says that it broke down somewhere along the way.
+        return (
+            unknown(request, failure.result.text, failure.result.text)
+            if request.writes and error.code not in NOT_RUN
+            else failure
+        )
+
+    def explains(self, body: bytes | bytearray) -> bool:
+        """Whether this body of an HTTP 500 is the server's own account of a call, and not a proxy's."""
+        return False
 
     def failure(self, request: Request, text: str, result: ToolResult | None = None) -> ToolError:
         """Return the error for a tool that failed, without any credential that the server echoed."""
@@ -45,3 +55,12 @@ class Dialect:
         if result is None or safe != text:
             result = ToolResult([safe], request.settings.style)
         return ToolError(f"{request.subject} failed on {request.settings.label}: {result.text}", result)
+
+
+def unknown(request: Request, said: str, shown: str | None) -> OutcomeUnknownError:
+    """Return the error for a write whose failure does not show that it changed nothing. A model reads `shown`."""
+    error = OutcomeUnknownError(
+        f"{request.subject} may have been applied, in whole or in part. Check before repeating it. "
+        f"{request.settings.label} said: {said}"
+    )
+    return error._advising(f"{error._advice} The tool said: {shown}") if shown else error

@@ -12,6 +12,8 @@ from typing import Self
 from .._core.errors import ToolcribError
 
 METHOD_NOT_FOUND = -32601
+# The codes, of JSON-RPC and then of MCP, for a request that can't be run.
+NOT_RUN = {-32700, -32600, METHOD_NOT_FOUND, -32602, -32020, -32021, -32022, -32042}
 
 
 class Fault(Exception):

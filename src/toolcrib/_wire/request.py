@@ -118,5 +118,13 @@ class Reply(msgspec.Struct, rename="camel", gc=False):
     def __len__(self) -> int:
         return len(self.content)
 
+    def starts_with_objects(self, count: int) -> bool:
+        """Whether its blocks are JSON objects, as rows are. Of more than `count`, only the first is looked at."""
+        blocks = self.content if len(self.content) <= count else self.content[:1]
+        for block in blocks:  # noqa: SIM110
+            if bytes(memoryview(block.text)[:2]) != b'"{':
+                return False
+        return True
+
     def __getitem__(self, part: slice) -> list[str]:
         return _decode_texts(_encode([block.text for block in self.content[part]]))

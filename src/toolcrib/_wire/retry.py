@@ -78,7 +78,7 @@ def _error(request: Request, fault: Fault, may_have_run: bool) -> Exception:
         return fault.error
     if isinstance(fault, _Late) and request.method == "tools/call" and not request.writes:
         return errors.CallTimeoutError(
-            f"{server} {reason}, so {subject} was cancelled. Ask for less, or raise timeout_seconds."
+            f"{server} {reason}, so {subject} was given up. Ask for less, or raise timeout_seconds."
         )
     local = isinstance(request.settings.address, Stdio)
     advice = "Check the command." if local else "Check the address, and that the server is running."

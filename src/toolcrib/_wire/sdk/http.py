@@ -3,6 +3,7 @@ status, whether a request left, and a reply that is too large."""
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -18,6 +19,13 @@ from ..address import Http
 from ..faults import Denied, Fault, NoAnswer, NotRun, Rejected, TooLarge, Unusable, connect_fault, status_fault
 from ..settings import Settings
 
+# The whole of a message, so that a tool's error which mentions a session is not taken for it.
+_NO_SESSION = re.compile(
+    rb'(?:.{0,200}?"(?:message|error|detail)":\s*")?(?:Bad Request: )?'
+    rb"(?:(?:no valid|invalid|missing|unknown|expired|or) )*(?:mcp.)?session(?:.?id)?"
+    rb'(?: (?:provided|not found|(?:has )?expired|(?:header )?is required))?\.?(?:"|\s*$)',
+    re.IGNORECASE | re.DOTALL,
+)
 _tls = cache(httpx2.create_ssl_context)
 
 
@@ -77,7 +85,7 @@ class HttpClient(httpx2.AsyncClient):
         super().__init__(transport=_Wire(settings, address), auth=settings.auth, timeout=None)
         self.headers["accept-encoding"] = "identity"  # So that the size limit counts real bytes.
         self.stateful = self._sse = address.sse
-        self._query = address.url.query
+        self._query, self._dialect = address.url.query, settings.dialect
         self._posting: set[asyncio.Task[None]] = set()
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -122,8 +130,9 @@ class HttpClient(httpx2.AsyncClient):
                 response = await super().send(request, **options)
                 # The protocol asks for 404, but many servers answer a session that they have forgotten with 400.
                 suspect = response.status_code == 400 and "mcp-session-id" in request.headers
-                if suspect and b"session" in (await response.aread()).lower():
+                if suspect and _NO_SESSION.match(await response.aread()):
                     attempt.fail(SessionLost())
+                explained = response.status_code == 500 and self._dialect.explains(await response.aread())
             except (httpx2.ConnectError, httpx2.ProxyError) as error:
                 attempt.fail(connect_fault(error))
             except httpx2.HTTPError:
@@ -132,7 +141,7 @@ class HttpClient(httpx2.AsyncClient):
                 attempt.fail(Denied(f"auth raised {type(error).__name__}"))
             else:
                 self.stateful |= "mcp-session-id" in response.headers
-                if fault := status_fault(response.status_code, response.headers):
+                if not explained and (fault := status_fault(response.status_code, response.headers)):
                     attempt.fail(fault)
                 attempt.odd_reply = _oddity(response)
                 return response

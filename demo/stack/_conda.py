@@ -1,4 +1,4 @@
-"""A script that installs conda-forge's PostgreSQL in the folder it is given."""
+"""A script that installs a conda-forge package in a folder."""
 
 import asyncio
 import signal
@@ -8,10 +8,10 @@ from pathlib import Path
 import rattler
 
 
-async def fetch(prefix: Path) -> None:
+async def fetch(spec: str, prefix: Path) -> None:
     records = await rattler.solve(
         ["conda-forge"],
-        ["postgresql 18.*"],
+        [spec],
         gateway=rattler.Gateway(cache_dir=prefix.parent / "index", show_progress=True),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
@@ -22,6 +22,6 @@ async def fetch(prefix: Path) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback for Ctrl-C
     try:
-        asyncio.run(fetch(Path(sys.argv[1])))
+        asyncio.run(fetch(sys.argv[1], Path(sys.argv[2])))
     except Exception as error:  # rattler's errors share no base class
         sys.exit(str(error))
