@@ -208,3 +208,9 @@ def test_idempotency_key_makes_a_write_once(toolcrib, lab, notes, tmp_path):
     assert "was not sent again" in second.err
     assert (other.status, "--idempotency-key was used with other arguments" in other.err) == (2, True)
     assert notes() == ["x"]
+
+
+@pytest.mark.parametrize("padding", ["", "=", "=="])
+def test_token_with_no_service_is_not_echoed(toolcrib, lab, padding):
+    done = toolcrib("tools", lab.url, "--token", f"eyJhbGciOiJSUzI1NiJ9.secret{padding}")
+    assert (done.status, "NAME=VALUE" in done.err, "secret" in done.err) == (2, True, False)

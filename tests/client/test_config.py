@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -220,3 +222,34 @@ def test_json_text_in_place_of_a_path_is_not_echoed():
     with pytest.raises(ValueError, match="not JSON text") as caught:
         MCPClient.from_config(entry('"headers": {"a": "MARKER"}'))
     assert "MARKER" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "switches", [{"excluded": ["b"]}, {"allowed": ["a"]}, {"allowed": ["a", "b"], "excluded": ["b"]}]
+)
+def test_server_that_geminis_settings_switch_off(load, switches):
+    assert list(load({"mcp": switches, "mcpServers": {name: {"url": URL} for name in "ab"}}).servers) == ["a"]
+
+
+def test_file_with_no_wrapper(load):
+    assert list(load({"db": {"url": URL}}, ".mcp.json").servers) == ["db"]
+
+
+@pytest.mark.parametrize("folder", [".gemini", ".roo", ".vscode"])
+async def test_each_editors_folder_variables_and_home(load, tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("TOKEN", "secret")
+    command, *args = sample_server.COMMAND
+    env = {"WHOLE": "$TOKEN", "PART": "a-$TOKEN", "PRICE": "$5", "PATH": "/extra"}
+    db = {"command": command, "args": [*args, "stdio", "~/a", "~b"], "env": env, "$comment": "Kept."}
+    async with load({"servers" if folder == ".vscode" else "mcpServers": {"db": db}}, f"{folder}/mcp.json") as client:
+        [seen] = (await client.call("process")).rows
+    assert (seen["cwd"], seen["argv"][1:]) == (str(tmp_path), [f"{Path.home()}/a", "~b"])
+    part = "a-secret" if folder == ".gemini" else "a-$TOKEN"
+    path = f"{os.environ['PATH']}:/extra" if folder == ".vscode" else "/extra"
+    assert [seen["env"][name] for name in env] == ["secret", part, "$5", path]
+
+
+@pytest.mark.parametrize(("depth", "comment"), [(60, "// A comment.\n"), (100_000, "")])
+def test_file_that_is_nested_too_deeply(load, depth, comment):
+    with pytest.raises(ValueError, match="nested too deeply"):
+        load(comment + "[" * depth + "]" * depth)

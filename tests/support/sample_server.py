@@ -71,6 +71,9 @@ async def call_tool(context, params):
         case "crash":
             print("out of memory", file=sys.stderr, flush=True)
             os._exit(1)
+        case "echo" if arguments.get("text") == "ping":
+            await context.session.send_ping()
+            data = arguments
         case "wait":
             await anyio.sleep_forever()
         case _:

@@ -270,3 +270,25 @@ async def test_environments_proxy_is_not_used_for_loopback(lab, http_way, monkey
         async with lab.toolkit(http_way, toolsets="read") as toolbox:
             assert await toolbox.is_alive()
     assert corporate.seen == []
+
+
+@pytest.mark.parametrize(
+    ("exempt", "used"),
+    [("10.0.0.0/8", False), ("a.test, 10.1.2.3:5000", False), ("10.1.2.3", False), ("10.1.2.3:80,11.0.0.0/8", True)],
+)
+def test_no_proxy_takes_networks_and_ports(monkeypatch, exempt, used):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", exempt)
+    assert bool(MCPToolbox("http://10.1.2.3:5000")._settings.address.proxy) == used  # Nothing connects.
+
+
+async def test_long_response_header(lab, proxy, http_way):
+    proxy.reply_headers = {"content-security-policy": "x" * 9000}
+    async with lab.toolkit(http_way, proxy.url, toolsets="read") as toolbox:
+        assert len((await toolbox.call("rows", ONE)).rows) == 1
+
+
+async def test_concurrent_requests_have_distinct_ids(lab, proxy):
+    async with lab.toolkit(url=proxy.url, toolsets="read") as toolbox:
+        await asyncio.gather(*(toolbox.call("rows", ONE) for _ in range(5)))
+    assert len({seen.message["id"] for seen in proxy.calls}) == 5

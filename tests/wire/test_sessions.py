@@ -145,3 +145,9 @@ async def test_server_params_and_a_cursor_that_repeats():
         assert list(tools.functions) == [tool["name"] for tool in sample_server.TOOLS]
         with pytest.raises(SelectionError, match="would not give"):
             await tools.get_prompt("none")
+
+
+@pytest.mark.parametrize("server", ["sample_http", "sample_sse"])
+async def test_servers_ping_in_mid_call_is_answered(request, server):
+    async with MCPTools(url=request.getfixturevalue(server), timeout_seconds=5) as tools:
+        assert (await tools.call("echo", {"text": "ping"})).rows == [{"text": "ping"}]

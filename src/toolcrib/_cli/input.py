@@ -103,7 +103,12 @@ def pairs(what: str, words: Iterable[str], separator: str = "=") -> dict[str, st
     found: dict[str, str] = {}
     for word in words:
         name, has_value, value = word.partition(separator)
-        if not (bare := name.removesuffix(":")) or not has_value:
+        # A token with no name may end in base64's padding, and must not be echoed as a name.
+        if (
+            not (bare := name.removesuffix(":"))
+            or not has_value
+            or (what == "--token" and not value.strip("=") and len(name) > 20)
+        ):
             raise ValueError(f"Each {what} must look like NAME{separator}VALUE.")
         if bare in found or f"{bare}:" in found:
             raise ValueError(f"The {what} {bare!r} is given twice.")

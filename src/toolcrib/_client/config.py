@@ -3,10 +3,11 @@
 Whatever is not understood is refused: a key or value that was skipped might have been meant to narrow the tools.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from io import StringIO
 from pathlib import Path
@@ -62,6 +63,8 @@ _TYPES = {
     "sse": "sse",
 }
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
+_BARE_VARIABLE = re.compile(r"^(Bearer )?\$([A-Z_][A-Z0-9_]+)$")
+_SETTINGS_FOLDERS = (".cursor", ".gemini", ".roo", ".vscode")
 _TWICE = object()
 
 
@@ -69,6 +72,14 @@ class _Mistake(ValueError):
     """Gathers its place on the way out. It never quotes a value, which may be a secret."""
 
     place = ""
+
+
+class _Switches(msgspec.Struct):
+    allowed: list[str] | None = None
+    excluded: list[str] = []
+
+    def allow(self, name: str) -> bool:
+        return name not in self.excluded and (self.allowed is None or name in self.allowed)
 
 
 @contextmanager
@@ -92,8 +103,13 @@ def read_servers(
         if isinstance(config, Mapping):
             return _servers(config, Path.cwd(), only, inputs)
         path = Path(config).expanduser().absolute()
-        folder = path.parent.parent if path.parent.name in (".vscode", ".cursor") else path.parent
-        return _servers(_parse(_read(path)), folder, only, inputs)
+        folder = path.parent.parent if path.parent.name in _SETTINGS_FOLDERS else path.parent
+        text = _read(path)
+        if path.parent.name == ".gemini":  # Only there is $NAME a variable wherever it stands.
+            text = re.sub(r'\$([A-Za-z_]\w*+)(?!"\s*:)', r"${\1}", text)
+        return _servers(_parse(text), folder, only, inputs)
+    except RecursionError:
+        problem = f"{label} is nested too deeply."
     except ValueError as error:
         place = f", at {error.place[1:]}" if isinstance(error, _Mistake) else ""
         problem = f"{label}{place}: {error}"
@@ -137,6 +153,8 @@ def _parse(text: str) -> Any:
             found[key] = _TWICE if key in found else value
         return found
 
+    with suppress(ValueError):  # Many times faster, for a file with no comments.
+        return json.loads(text, object_pairs_hook=table)
     # JSON5 reads "C:\data" as "C:data". An escape that it refuses makes it report the place, but not in a comment.
     checked = re.sub(r"""(\\["'\\/bfnrtu])|\\.""", lambda match: match[1] or r"\1", text)
     document, error, end = json5.parse(checked or " ", object_pairs_hook=table)
@@ -168,6 +186,12 @@ def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[st
     if not sections and "mcp" in document:  # VS Code's settings.json
         with _at("mcp"):
             return _servers(document["mcp"], folder, only, inputs)
+    if (
+        not sections
+        and document
+        and all(isinstance(e, Mapping) and e.keys() & {"command", "url"} for e in document.values())
+    ):
+        return _servers({"mcpServers": document}, folder, only, inputs)  # A plugin's .mcp.json
     if len(sections) != 1:
         raise ValueError(f"It must have either 'mcpServers' or 'servers', and has {'both' if sections else 'neither'}.")
     known = {"workspaceFolder": str(folder), "workspaceFolderBasename": folder.name, "userHome": str(Path.home())}
@@ -177,6 +201,8 @@ def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[st
             if isinstance(declared.get("default"), str):
                 known[f"input:{declared.get('id')}"] = declared["default"]
     known |= {f"input:{name}": str(value) for name, value in inputs.items() if value is not None}
+    with _at("mcp"):  # Gemini's settings switch servers off here.
+        switches = msgspec.convert(document.get("mcp", {}), _Switches)
     toolkits = {}
     with _at(sections[0]):
         entries = _object(document[sections[0]])
@@ -186,8 +212,11 @@ def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[st
                 raise ValueError(f"There is no server {name!r}.{suggest(name, entries)}")
             with _at(name):
                 entry = _object(entries[name])
-                if entry.get("disabled") is not True and entry.get("enabled") is not False:
-                    toolkits[name] = _toolkit(_options(entry, known), folder)
+                if switches.allow(name) and entry.get("disabled") is not True and entry.get("enabled") is not False:
+                    options = _options(entry, known)
+                    if sections == ["servers"] and (path := options.get("env", {}).get("PATH")):  # As VS Code does.
+                        options["env"]["PATH"] = os.pathsep.join([*os.get_exec_path(), str(path)])
+                    toolkits[name] = _toolkit(options, folder)
                 elif only is not None:
                     raise ValueError("It is disabled.")
         if not toolkits:
@@ -213,6 +242,8 @@ def _options(entry: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, An
             scope = known
             if key == "env" and env:  # In VS Code, null leaves a variable out.
                 value = {name: text for name, text in env.items() if text is not None}
+            if key in ("env", "headers") and isinstance(value, Mapping):
+                value = {k: _BARE_VARIABLE.sub(r"\1${\2}", v) if isinstance(v, str) else v for k, v in value.items()}
             elif key == "args":  # Programs such as mcp-remote fill in their own `env`, which keeps it out of `ps`.
                 scope = {name: f"${{{name}}}" for name in env if name not in os.environ} | dict(known)
             if not (value is None and key == "max_result_chars"):
@@ -254,6 +285,7 @@ def _toolkit(options: dict[str, Any], folder: Path) -> MCPTools:
         if kind != "http":  # VS Code's "http" covers SSE too, which then shows in the URL.
             options["transport"] = _TYPES[kind]
     args, env, env_file = options.pop("args", []), options.pop("env", {}), options.pop("envFile", None)
+    args = [str(Path.home()) + arg[1:] if isinstance(arg, str) and re.match("~(/|$)", arg) else arg for arg in args]
     if "command" in options:
         cwd = options["cwd"] = folder / Path(options.get("cwd", "")).expanduser()
         command = os.path.expanduser(options["command"])  # noqa: PTH111, since Path would drop a leading "./"

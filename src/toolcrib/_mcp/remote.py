@@ -81,7 +81,7 @@ class Remote:
                     return items
                 raise await self._listing_error(request, error) from None
             items += page[kind] or ()
-            if not (cursor := page.get("nextCursor")) or cursor in cursors:
+            if (cursor := page.get("nextCursor")) is None or cursor in cursors:
                 return items
             cursors.add(cursor)
             request = replace(request, params={"cursor": cursor})

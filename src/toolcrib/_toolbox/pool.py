@@ -10,6 +10,8 @@ import aiohttp
 from .._core.loops import finish, is_background, run_on
 from .._wire.request import Turns
 
+LONGEST_HEADER = 2**16  # A proxy's cookie or policy can pass aiohttp's 8 KB.
+
 # One loop's share of a pool. aiohttp's own limit starves those already waiting, so requests take turns.
 Lane = tuple[aiohttp.ClientSession, Turns]
 _Lanes = dict[asyncio.AbstractEventLoop, Lane]
@@ -36,6 +38,7 @@ class Pool:
                 cookie_jar=aiohttp.DummyCookieJar(),  # A cookie set in one user's call would reach the next user's.
                 timeout=aiohttp.ClientTimeout(),  # The call has one deadline, above.
                 read_bufsize=2**20,
+                max_field_size=LONGEST_HEADER,
             )
             lane = self._lanes[loop] = session, Turns(self._size)
             _keepers[session] = _keep(self._lanes, loop)

@@ -18,6 +18,7 @@ from .._wire.faults import Fault, NoAnswer, Unusable, connect_fault, status_faul
 from .._wire.request import Connection, Request
 from .._wire.settings import Deadline, Settings
 from .direct import DirectConnection, read_body
+from .pool import LONGEST_HEADER
 
 
 class _Bounded(aiohttp.ClientResponse):
@@ -75,4 +76,6 @@ def core_client(settings: Settings, address: Http, pool: aiohttp.ClientSession) 
 
 def _session(pool: aiohttp.ClientSession, proxy: str | None, guard: Any, **options: Any) -> aiohttp.ClientSession:
     shared: dict[str, Any] = {"connector": pool.connector, "cookie_jar": pool.cookie_jar, "proxy": proxy}
-    return aiohttp.ClientSession(connector_owner=False, middlewares=[guard], **shared, **options)
+    return aiohttp.ClientSession(
+        connector_owner=False, middlewares=[guard], max_field_size=LONGEST_HEADER, **shared, **options
+    )

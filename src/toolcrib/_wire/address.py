@@ -5,7 +5,9 @@ import re
 import shlex
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any, Literal, get_args
 from urllib.request import getproxies, proxy_bypass
@@ -52,7 +54,14 @@ class Http:
     @property
     def proxy(self) -> str | None:
         host = self.url.host or ""
-        return None if host in _LOOPBACK or proxy_bypass(host) else getproxies().get(self.url.scheme)
+        proxies = getproxies()
+        if host in _LOOPBACK or proxy_bypass(host) or proxy_bypass(f"{host}:{self.url.port}"):
+            return None
+        for exempt in proxies.get("no", "").split(","):
+            with suppress(ValueError):
+                if ip_address(host) in ip_network(exempt.strip(), strict=False):
+                    return None
+        return proxies.get(self.url.scheme)
 
     def endpoint(self, toolset: str | None) -> URL:
         """Return the URL that serves a Toolbox toolset, or the whole server for `None`."""

@@ -26,6 +26,7 @@ _NO_SESSION = re.compile(
     rb'(?: (?:provided|not found|(?:has )?expired|(?:header )?is required))?\.?(?:"|\s*$)',
     re.IGNORECASE | re.DOTALL,
 )
+_REQUEST = re.compile(rb'\{"jsonrpc":"2.0","id":[^,]+,"method":')
 _tls = cache(httpx2.create_ssl_context)
 
 
@@ -94,8 +95,8 @@ class HttpClient(httpx2.AsyncClient):
         request.headers = httpx2.Headers(own + [(k.encode(), v.encode()) for k, v in attempt.headers.items()])
         for key in self._query:  # An SSE server may hand the query back in its endpoint, and httpx2 logs URLs.
             request.url = request.url.copy_remove_param(key)
-        # Every request has an id; notifications and the session's own GET and DELETE are nobody's concern.
-        asking = request.method == "POST" and b'"id":' in (await request.aread())[:32]
+        # Notifications, answers to the server, and the session's own GET and DELETE are nobody's concern.
+        asking = request.method == "POST" and _REQUEST.match(await request.aread())
         if asking and self._sse:
             # The SDK posts one SSE message at a time and gives up for good at an error status, while Toolbox
             # holds a POST open until its query ends. So the SDK is told that each was accepted.
