@@ -3,6 +3,8 @@
 from decimal import Decimal
 
 import pytest
+from mcp_types import CallToolResult, TextContent
+from toolcrib._core.result import BlockResult, Style
 
 from tests.support import sample_server
 from toolcrib import ArgumentError, CallTimeoutError, ConnectError, MCPToolbox, MCPTools, ToolError
@@ -106,3 +108,18 @@ def test_name_is_stable_distinct_and_free_of_credentials():
 def test_url_in_place_of_a_command_is_pointed_out():
     with pytest.raises(ValueError, match="Pass it as url="):
         MCPTools("http://127.0.0.1:1/mcp")
+
+
+@pytest.mark.parametrize(
+    ("said", "times"),
+    [("Found 2 books.", 1), ('[{"title": "\\u00c9mile", "year": 1762}]', 0), ("Émile, of 1762", 0)],
+)
+def test_model_reads_structured_content_unless_the_text_has_it(said, times):
+    data = {"result": [{"title": "Émile", "year": 1762.0, "lent": False}]}
+    result = BlockResult(CallToolResult(content=[TextContent(text=said)], structured_content=data), Style())
+    assert (result.text.startswith(said), result.text.count('"result"')) == (True, times)
+
+
+def test_string_of_json_from_an_sdk_tool_is_rows():
+    reply = CallToolResult(content=[TextContent(text='[{"a":1}]')], structured_content={"result": '[{"a":1}]'})
+    assert BlockResult(reply, Style()).rows == [{"a": 1}]

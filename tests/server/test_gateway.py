@@ -2,6 +2,8 @@ import asyncio
 import json
 
 import pytest
+from toolcrib import MCPServer, MCPTools, OutcomeUnknownError
+from tests.server.serving import connected, running
 from mcp import MCPError
 
 from tests.server.serving import answer, complaint, connected, names, running, served
@@ -167,3 +169,17 @@ async def test_single_tool_keeps_its_binding_and_its_toolkit_stays_open(lab):
         async with served(tools={"mine": tool}, toolkits=[toolkit]) as client:
             assert json.loads(await answer(client, "mine"))["guest"] == "ana"
         assert toolkit.initialized
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_rows_outcomes_and_structured_content_survive_a_gateway(lab, proxy, sample_http, mode):
+    upstream = [lab.toolkit(url=proxy.url, toolsets="query", max_result_chars=200), MCPTools(url=sample_http)]
+    async with running(MCPServer("test", toolkits=upstream)) as url, MCPTools(url=url, protocol_mode=mode) as tools:
+        for n in (0, 1, 2, 50):
+            assert (await tools.call("rows", {"n": n})).rows == (await upstream[0].call("rows", {"n": n})).rows
+        assert (await tools.call("structured")).structured_content == {"price": 1.5}
+        proxy.faults = [502]
+        with pytest.raises(OutcomeUnknownError):
+            await tools.call("insert", {"note": "x"})
+        async with connected(url) as other:
+            assert "toolcrib/rows" not in ((await other.call_tool("rows", {"n": 50})).meta or {})

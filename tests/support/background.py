@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 
 
 @contextmanager
-def serve(handler):
+def serve(handler, ssl_context=None):
     """Answer every request with `handler`, and yield the base URL."""
 
     @asynccontextmanager
@@ -19,9 +19,9 @@ def serve(handler):
         app.router.add_route("*", "/{path:.*}", handler)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=ssl_context).start()
         try:
-            yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+            yield f"{'https' if ssl_context else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
         finally:
             await runner.cleanup()
 

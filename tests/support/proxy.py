@@ -93,8 +93,8 @@ class Proxy:
 
 
 @contextmanager
-def proxy_to(upstream, prefix=""):
+def proxy_to(upstream, prefix="", ssl_context=None):
     proxy = Proxy(upstream, prefix)
-    with serve(proxy.handle) as url:
+    with serve(proxy.handle, ssl_context) as url:
         proxy.url = url + prefix
         yield proxy

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
+from toolcrib import MCPToolbox
+from toolcrib._wire.request import Request
 from mcp.client.oauth import BearerAuth
 
 from demo.stack import free_port
@@ -256,3 +258,15 @@ async def test_cookie_from_one_call_does_not_reach_the_next(lab, proxy, http_way
         for _ in range(2):
             await toolbox.call("rows", {"n": 1})
     assert not any("cookie" in seen.headers for seen in proxy.seen)
+
+
+@pytest.mark.parametrize(
+    ("secret", "said", "shown"),
+    [
+        (1, "pin 1 failed at 127.0.0.1, after 1.5 s and pin 1.", "pin *** failed at 127.0.0.1, after 1.5 s and pin ***."),
+        ("se\x01cret", 'unable to parse "se\\x01cret"', 'unable to parse "***"'),
+    ],
+)
+def test_secure_value_is_blanked_however_it_is_quoted_and_nothing_else_is(secret, said, shown):
+    request = Request(MCPToolbox("http://127.0.0.1:1")._settings, "tools/call", {}, {}, None, secure={"pin": secret})
+    assert request.redact(said) == shown

@@ -45,11 +45,13 @@ class Answer:
     Attributes:
         text: What the model reads, be it the result or an error.
         result: The whole result, unless the call failed.
+        error: Why it failed. Its message is for an operator.
     """
 
     text: str
     media: tuple[Attachment, ...] = ()
     result: ToolResult | None = None
+    error: ToolcribError | None = None
 
     @property
     def failed(self) -> bool:
@@ -74,7 +76,7 @@ async def answer(tool: Tool, arguments: Arguments | str | bytes, **options: Unpa
             arguments = parse_arguments(arguments)
         result = await tool.call(arguments, **options)
     except ToolcribError as error:
-        return Answer(tell_model(tool, error))
+        return Answer(tell_model(tool, error), error=error)
     return Answer(_REPLAYED * result.replayed + result.text, tuple(map(_attachment, result.media)), result)
 
 

@@ -1,11 +1,13 @@
 """A tool's result: exact for code, small for models. Each view is computed when it is first read."""
 
+import json
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
@@ -172,10 +174,12 @@ class BlockResult(ToolResult):
 
     def __init__(self, reply: "CallToolResult", style: Style, wrote: bool = False) -> None:
         texts = [text for text in map(_as_text, reply.content) if text]
-        # A server that sends both forms sends the same data twice, be it text or an image's base64.
-        if reply.structured_content is not None and not any(b.type == "text" and b.text for b in reply.content):
-            data = msgspec.json.encode(reply.structured_content).decode()
-            texts += [] if any(blob in data for blob in filter(None, map(_blob, reply.content))) else [data]
+        # A server that sends both forms mostly sends the same data twice, be it text or an image's base64.
+        if reply.structured_content is not None:
+            said = "\n".join(block.text for block in reply.content if block.type == "text")
+            if not (said and _shows(said, reply.structured_content)):
+                data = msgspec.json.encode(reply.structured_content).decode()
+                texts += [] if any(blob in data for blob in filter(None, map(_blob, reply.content))) else [data]
         super().__init__(texts, style, wrote)
         self.media = [block for block in reply.content if _as_text(block) is None]
         self.structured_content = reply.structured_content
@@ -194,6 +198,20 @@ class BlockResult(ToolResult):
                     return self._parse([data["result"]])
             data = data["result"] if isinstance(data["result"], list) else data
         return self._parse([msgspec.json.encode(data).decode()])
+
+
+def _shows(text: str, data: Any) -> bool:
+    """Whether a text has this data in it, going by its first strings and numbers."""
+    values = islice((leaf for leaf in _leaves(data) if isinstance(leaf, str) or type(leaf) in (int, float)), 20)
+    return all(str(v) in text or any(json.dumps(v, ensure_ascii=way) in text for way in (True, False)) for v in values)
+
+
+def _leaves(data: Any) -> Iterator[Any]:
+    if not isinstance(data, dict | list):
+        yield int(data) if isinstance(data, float) and data.is_integer() else data
+        return
+    for item in data.values() if isinstance(data, dict) else data:
+        yield from _leaves(item)
 
 
 def _blob(block: "ContentBlock") -> str | None:

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from ssl import SSLContext
 
 import aiohttp
 
@@ -22,8 +23,8 @@ _keepers: dict[aiohttp.ClientSession, AsyncGenerator[None]] = {}
 
 
 class Pool:
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, ssl_context: SSLContext | None = None) -> None:
+        self._size, self._ssl_context = size, ssl_context
         self._lanes: _Lanes = {}
         self._close_rest = weakref.finalize(self, _close_soon, self._lanes)
         self._close_rest.atexit = False
@@ -34,7 +35,7 @@ class Pool:
         if (lane := self._lanes.get(loop)) is None:
             _drop_dead(self._lanes)
             session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._ssl_context or True),
                 cookie_jar=aiohttp.DummyCookieJar(),  # A cookie set in one user's call would reach the next user's.
                 timeout=aiohttp.ClientTimeout(),  # The call has one deadline, above.
                 read_bufsize=2**20,

@@ -30,7 +30,7 @@ logger = logging.getLogger("toolcrib")
 class ToolboxRemote(Remote):
     def __init__(self, settings: Settings, toolsets: Sequence[str | None], tool_name: str | None) -> None:
         self.toolsets = toolsets
-        self._pool = Pool(settings.max_connections)
+        self._pool = Pool(settings.max_connections, settings.ssl_context)
         self._tool_name = tool_name
         self._wants_bearer: bool | None = None
         self._core_clients = cache(core_client)  # aiohttp warns of a session that is dropped before its pool closes.

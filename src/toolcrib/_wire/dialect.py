@@ -5,8 +5,12 @@ from typing import Any
 
 from .._core.errors import OutcomeUnknownError, ToolcribError, ToolError
 from .._core.result import BlockResult, Style, ToolResult
+from .._core.rows import RowsResult
 from .faults import NOT_RUN, Rejected
 from .request import Request
+
+# What our own gateway adds to a reply's `_meta`, since MCP has no place for them.
+REPLAYED, ROWS, UNKNOWN = "toolcrib/replayed", "toolcrib/rows", "toolcrib/outcomeUnknown"
 
 
 class Dialect:
@@ -29,10 +33,15 @@ class Dialect:
 
     def read(self, request: Request, answer: Any) -> ToolResult:
         """Return the result of a call, or raise the error or `Fault` that its answer means."""
+        meta = answer.meta or {}
+        if isinstance(rows := meta.get(ROWS), list) and all(isinstance(row, str) for row in rows):
+            style = request.settings.style
+            return RowsResult(rows, style, request.writes)._fitted(style, replayed=meta.get(REPLAYED) is True)
         result = BlockResult(answer, request.settings.style, request.writes)
         if answer.is_error:
             text = result._fitted(Style(None)).text if answer.content or answer.structured_content else ""
-            raise self.failure(request, text, result)
+            failure = self.failure(request, text, result)
+            raise unknown(request, failure.result.text, None) if meta.get(UNKNOWN) else failure
         return result
 
     def rejection(self, request: Request, error: Rejected) -> ToolcribError:

@@ -58,9 +58,12 @@ class Request:
         # Blanking a small number, such as a tenant's 1, would garble more than it hides.
         values.update(_texts([*secure, *(value for value in bound if not isinstance(value, int | float))]))
         for value in sorted(filter(None, values), key=len, reverse=True):
-            for form in (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
-                whole_word = len(form) < _SHORTEST_CREDENTIAL
-                text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)" if whole_word else re.escape(form), "***", text)
+            quoted = json.dumps(value, ensure_ascii=False)[1:-1]
+            as_go_quotes = re.sub(r"\\u00([01].)", r"\\x\1", quoted)
+            for form in dict.fromkeys((value, json.dumps(value)[1:-1], quoted, as_go_quotes, repr(value)[1:-1])):
+                # A short one must stand alone, and not be part of a word, a number or an address.
+                alone = rf"(?<!\w)(?<!\d\.){re.escape(form)}(?!\w|\.\d)"
+                text = re.sub(alone if len(form) < _SHORTEST_CREDENTIAL else re.escape(form), "***", text)
         return text
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from .._core.errors import AuthError
@@ -39,6 +40,7 @@ class WireOptions(Limits, total=False):
     session: Any
     header_provider: Any
     auth: Any
+    ssl_context: SSLContext | None
 
 
 class Deadline:
@@ -63,6 +65,9 @@ class Settings:
         self.auth = options.get("auth")
         if not http and (headers or options.get("header_provider") or self.auth):
             raise ValueError("headers, header_provider and auth need a url.")
+        self.ssl_context = options.get("ssl_context")
+        if self.ssl_context is not None and not (isinstance(self.ssl_context, SSLContext) and http):
+            raise ValueError("ssl_context must be an ssl.SSLContext, and needs a url.")
         fixed = {**(http.headers if http else {}), **(headers or {})}
         self.headers = Headers(self.label, fixed, options.get("header_provider"))
         self.personal = bool(self.headers.providers or self.auth or options.get("session"))

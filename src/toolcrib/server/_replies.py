@@ -10,10 +10,13 @@ from jsonschema.validators import Draft202012Validator, validator_for  # type: i
 from pydantic_core import to_json
 from referencing import Registry
 
-from .._core.errors import ArgumentError
+from .._core.adapting import Answer
+from .._core.errors import ArgumentError, OutcomeUnknownError
 from .._core.result import BlockResult, ToolResult
+from .._core.rows import RowsResult
 from .._core.schema import as_sent
 from .._core.tool import Tool
+from .._wire.dialect import REPLAYED, ROWS, UNKNOWN
 
 logger = logging.getLogger("toolcrib")
 
@@ -60,17 +63,27 @@ def _brief(text: str) -> str:
     return text if len(text) <= 400 else f"{text[:100]} ... {text[-295:]}"
 
 
-def reply_with(result: ToolResult, text: str) -> types.CallToolResult:
+def reply_with(said: Answer, *, to_toolcrib: bool = False) -> types.CallToolResult:
+    """A toolcrib client also gets the exact rows, which any other would only pass to its model a second time."""
+    result = said.result
     if isinstance(result, Returned):
         return result._reply
-    failed = isinstance(result, BlockResult) and result._reply.is_error  # A function's own error, replayed.
-    return types.CallToolResult(content=[types.TextContent(text=text), *result.media], is_error=failed)
+    reply = types.CallToolResult(content=[types.TextContent(text=said.text)], is_error=result is None)
+    if isinstance(said.error, OutcomeUnknownError):
+        reply.meta = {UNKNOWN: True}
+    if isinstance(result, RowsResult) and to_toolcrib:
+        reply.meta = {ROWS: result._texts[:], REPLAYED: result.replayed}
+    if isinstance(result, BlockResult):
+        reply.content += result.media
+        reply.structured_content = result.structured_content if to_toolcrib or not result.truncated else None
+        reply.is_error = result._reply.is_error  # A function's own error, replayed.
+    return reply
 
 
 def success(value: Any) -> types.CallToolResult:
     """Return the reply that carries a function's return value."""
     if isinstance(value, ToolResult):
-        return reply_with(value, value.text)
+        return reply_with(Answer(value.text, result=value))
     if isinstance(value, types.CallToolResult):
         return value
     items = value if isinstance(value, list | tuple) else [value]

@@ -105,7 +105,8 @@ class Service:
             Position(repr((session, request.request_id, canonical(arguments))), "", "resent") if session else None
         )
         said = await answer(tool, arguments, context=Context(request.request), run_id=session, position=position)
-        return failure(said.text) if said.result is None else reply_with(said.result, said.text)
+        client = request.session.client_params
+        return reply_with(said, to_toolcrib=client is not None and client.client_info.name == "toolcrib")
 
     def _session_of(self, request: Request) -> str | None:
         if request.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS:

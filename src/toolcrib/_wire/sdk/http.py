@@ -181,7 +181,7 @@ class _Wire(httpx2.AsyncHTTPTransport):
 
     def __init__(self, settings: Settings, address: Http) -> None:
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=settings.max_connections)
-        super().__init__(verify=_tls(), limits=limits, proxy=address.proxy)
+        super().__init__(verify=settings.ssl_context or _tls(), limits=limits, proxy=address.proxy)
         self._origin = httpx2.URL(str(address.url)).netloc
         self._query = address.url.query
         self._limit = settings.max_response_bytes

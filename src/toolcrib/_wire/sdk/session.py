@@ -176,7 +176,7 @@ class _Stderr:
 
     def _read(self, descriptor: int) -> None:
         with os.fdopen(descriptor, errors="replace") as pipe:
-            self._lines.extend(pipe)
+            self._lines.extend(iter(lambda: pipe.readline(2000), ""))
         self._ended.set()
 
     async def last_words(self) -> str:
