@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 from mcp_types import CallToolResult, TextContent
-from toolcrib._core.result import BlockResult, Style
 
 from tests.support import sample_server
 from toolcrib import ArgumentError, CallTimeoutError, ConnectError, MCPToolbox, MCPTools, ToolError
+from toolcrib._core.result import BlockResult, Style
 
 
 @pytest.fixture(scope="module", params=["stdio", "http", "http-auto", "sse"])

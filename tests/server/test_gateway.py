@@ -2,15 +2,13 @@ import asyncio
 import json
 
 import pytest
-from toolcrib import MCPServer, MCPTools, OutcomeUnknownError
-from tests.server.serving import connected, running
 from mcp import MCPError
 
 from tests.server.serving import answer, complaint, connected, names, running, served
 from tests.support import lab as labs
 from tests.support.background import serve
 from tests.support.sample_server import PIXEL
-from toolcrib import MCPClient, MCPServer, MCPTools, SelectionError, Tool
+from toolcrib import MCPClient, MCPServer, MCPTools, OutcomeUnknownError, SelectionError, Tool
 from toolcrib.server._replies import checked
 
 

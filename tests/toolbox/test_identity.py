@@ -5,14 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from toolcrib import MCPToolbox
-from toolcrib._wire.request import Request
 from mcp.client.oauth import BearerAuth
 
 from demo.stack import free_port
 from tests.support import lab as labs
 from tests.support.proxy import proxy_to
 from toolcrib import ArgumentError, AuthError, ConnectError, MCPToolbox, SelectionError, ToolcribError, ToolError
+from toolcrib._wire.request import Request
 
 MARKER = "s3cr3t-marker"
 
@@ -263,7 +262,11 @@ async def test_cookie_from_one_call_does_not_reach_the_next(lab, proxy, http_way
 @pytest.mark.parametrize(
     ("secret", "said", "shown"),
     [
-        (1, "pin 1 failed at 127.0.0.1, after 1.5 s and pin 1.", "pin *** failed at 127.0.0.1, after 1.5 s and pin ***."),
+        (
+            1,
+            "pin 1 failed at 127.0.0.1, after 1.5 s and pin 1.",
+            "pin *** failed at 127.0.0.1, after 1.5 s and pin ***.",
+        ),
         ("se\x01cret", 'unable to parse "se\\x01cret"', 'unable to parse "***"'),
     ],
 )

@@ -99,7 +99,7 @@ class Tool:
         if type(arguments) is not dict and not isinstance(arguments, Mapping | None):
             raise ArgumentError(f"The arguments of {self.name!r} must be a mapping of names to values.")
         if position := options.get("position"):  # Two of an agent's servers may have one name for a tool.
-            options["position"] = position._replace(scope=f"{self.name} {position.scope}")
+            options["position"] = Position(f"{self.name} {position.scope}", *position[1:])
         try:
             return await self._run(Call(self, arguments or {}, **options), 0)
         finally:

@@ -6,6 +6,7 @@ import msgspec
 
 from .._core.result import BlockResult, Style, ToolResult
 from .._core.rows import RowsResult
+from .._wire.request import Reply
 
 MOST_BYTES = 2**20
 MOST_ROWS = 10_000
@@ -15,9 +16,11 @@ def pack(result: ToolResult) -> bytes | None:
     """Return JSON: the rows as a list of their texts, or another server's `CallToolResult`. A large one is not kept."""
     if isinstance(result, BlockResult):
         packed = result._reply.model_dump_json(by_alias=True, exclude_none=True).encode()
+    elif len(texts := result._texts) > MOST_ROWS:
+        return None
     else:
-        packed = msgspec.json.encode(result._texts[:]) if len(result._texts) <= MOST_ROWS else b""
-    return packed if 0 < len(packed) <= MOST_BYTES else None
+        packed = texts.as_json() if isinstance(texts, Reply) else msgspec.json.encode(texts[:])
+    return packed if len(packed) <= MOST_BYTES else None
 
 
 def unpack(packed: bytes | None, style: Style) -> ToolResult:

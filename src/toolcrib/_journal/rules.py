@@ -78,7 +78,9 @@ class Write(NamedTuple):
 
     def decide(self, log: Sequence[Entry]) -> Verdict:
         number = log[-1].number + 1 if log else 0
-        if live := [each for each in log if each.expires > self.now]:
+        # Mostly the log has only other calls that this model has seen, and they decide nothing.
+        if [each for each in log if each.attempt not in self.lineage or each.call == self.entry.call]:
+            live = [each for each in log if each.expires > self.now]
             made = {each.number: each for each in live if self._counts(each)}
             mine = [each for each in live if each.attempt in self.lineage]
             matched = {each.repeats for each in mine}

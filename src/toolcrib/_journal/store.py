@@ -70,7 +70,8 @@ class MemoryStore(Store):
                 self._logs.setdefault(log.id, []).append(verdict.new)
                 self._logs.move_to_end(log.id)
                 self._entries += 1
-                self._make_room()
+                if self._entries > self._most or self._entries % 64 == 0:
+                    self._make_room()
         return verdict
 
     async def settle(self, log: Log, entry: Entry, state: State, result: bytes | None) -> None:

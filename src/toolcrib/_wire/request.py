@@ -130,4 +130,7 @@ class Reply(msgspec.Struct, rename="camel", gc=False):
         return True
 
     def __getitem__(self, part: slice) -> list[str]:
-        return _decode_texts(_encode([block.text for block in self.content[part]]))
+        return _decode_texts(self.as_json(part))
+
+    def as_json(self, part: slice = slice(None)) -> bytes:
+        return _encode([block.text for block in self.content[part]])
