@@ -71,7 +71,7 @@ async def call_tool(context, params):
         case "crash":
             print("out of memory", file=sys.stderr, flush=True)
             os._exit(1)
-        case "echo" if arguments.get("text") == "ping":
+        case "echo" if arguments.get("text") == "ask the client":
             await context.session.send_ping()
             data = arguments
         case "wait":

@@ -150,4 +150,4 @@ async def test_server_params_and_a_cursor_that_repeats():
 @pytest.mark.parametrize("server", ["sample_http", "sample_sse"])
 async def test_servers_ping_in_mid_call_is_answered(request, server):
     async with MCPTools(url=request.getfixturevalue(server), timeout_seconds=5) as tools:
-        assert (await tools.call("echo", {"text": "ping"})).rows == [{"text": "ping"}]
+        assert (await tools.call("echo", {"text": "ask the client"})).rows == [{"text": "ask the client"}]

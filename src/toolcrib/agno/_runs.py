@@ -13,7 +13,7 @@ from .._core.tool import Position
 from ._messages import Asked, asked_for
 
 _paused_for: OrderedDict[str, str | None] = OrderedDict()  # Each paused run's user.
-_continued: OrderedDict[str, None] = OrderedDict()
+_continued: OrderedDict[str, list[str]] = OrderedDict()  # Each session's runs that went on from an approval.
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Run:
     async def resume(self, fc: FunctionCall, context: RunContext, *owners: Any) -> Asked | None:
         """Note that an approved call is about to run, and return the message that asked for it."""
         name, messages, stored = fc.function.name, context.messages, None
-        remember(_continued, context.run_id, None)
+        remember(_continued, context.session_id, []).append(context.run_id)
         if messages is None or context.run_id not in _paused_for:
             for owner in (owner for owner in owners if owner and owner.db):
                 stored = stored or await owner.aget_run_output(context.run_id, context.session_id)
@@ -89,9 +89,12 @@ class Run:
         copy, call = name_of(fc.function), name_of(fc)  # Each attempt has its own copy of every function.
         if self.resumed_at:
             return Position(self.resumed_at, copy, call)
-        holder, top = agent or team, self.ids[-1]
+        holder, resumed = agent or team, _continued.get(context.session_id, [])
+        if agent and team and len(self.ids) == 1:  # Agno forgets a run's members when the first of two continues ends.
+            self.ids += resumed[-1:]
+        top = self.ids[-1]
         # A team that is retried or continued twice delegates again, just as one does that has more for this member.
-        delegated, continued = team and len(self.ids) > 1, top in _continued
+        delegated, continued = team and len(self.ids) > 1, top in resumed
         if delegated and (team.retries or team.workflow_id or team.parent_team_id or continued):
             attempt = copy if team.retries or holder.retries or continued else self.ids[1]
             return Position(repr((top, holder.id)), attempt, call, sure=False)
