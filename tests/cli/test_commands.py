@@ -199,6 +199,12 @@ def test_other_servers_results_are_whole_text_rows_or_blocks(toolcrib, sample_ht
     assert json.loads(toolcrib(*call, "media", "--json").out)[1]["data"] == PIXEL
 
 
+def test_other_servers_write_that_answers_in_words_is_a_success(toolcrib, sample_http, config):
+    done = toolcrib("call", "--config", config(s={"url": sample_http}), "bare", "say=Saved.", "--json")
+    assert (done.status, done.err) == (0, "")
+    assert json.loads(done.out) == [{"type": "text", "text": "Saved."}]
+
+
 def test_idempotency_key_makes_a_write_once(toolcrib, lab, notes, tmp_path):
     call = "call", lab.url, "insert", "--idempotency-key", "order-17", "--json"
     assert "needs --journal" in toolcrib(*call, "note=x").err

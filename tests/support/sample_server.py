@@ -74,6 +74,8 @@ async def call_tool(context, params):
         case "echo" if arguments.get("text") == "ask the client":
             await context.session.send_ping()
             data = arguments
+        case "bare" if "say" in arguments:
+            return types.CallToolResult(content=[text(text=arguments["say"])])
         case "wait":
             await anyio.sleep_forever()
         case _:

@@ -128,7 +128,7 @@ def _show_blocks(result: BlockResult, as_json: bool) -> None:
     if as_json:
         try:
             rows = None if result.media else result.rows
-        except ToolError:
+        except (ToolError, OutcomeUnknownError):
             rows = None
         if rows is None:
             rows = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
