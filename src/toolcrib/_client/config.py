@@ -242,10 +242,10 @@ def _options(entry: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, An
             scope = known
             if key == "env" and env:  # In VS Code, null leaves a variable out.
                 value = {name: text for name, text in env.items() if text is not None}
-            if key in ("env", "headers") and isinstance(value, Mapping):
-                value = {k: _BARE_VARIABLE.sub(r"\1${\2}", v) if isinstance(v, str) else v for k, v in value.items()}
             elif key == "args":  # Programs such as mcp-remote fill in their own `env`, which keeps it out of `ps`.
                 scope = {name: f"${{{name}}}" for name in env if name not in os.environ} | dict(known)
+            if key in ("env", "headers") and isinstance(value, Mapping):
+                value = {k: _BARE_VARIABLE.sub(r"\1${\2}", v) if isinstance(v, str) else v for k, v in value.items()}
             if not (value is None and key == "max_result_chars"):
                 value = msgspec.convert(_expanded(value, scope), _KEYS[key])
             if key in ("bound_params", "secure_params") and (empty := [k for k in value if value[k] == ""]):

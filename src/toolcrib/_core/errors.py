@@ -3,7 +3,7 @@
     ToolcribError
     ├── SelectionError         no such toolset or tool, or it is outside the selection
     ├── ArgumentError          refused before sending
-    ├── RefusedError           a middleware stopped the call
+    ├── RefusedError           a middleware or the journal stopped the call
     ├── ToolError              the tool ran and failed
     ├── AuthError              a credential is missing or was refused
     ├── ConnectError           the server is out of reach; nothing was changed
@@ -54,7 +54,7 @@ class ArgumentError(ToolcribError):
 
 
 class RefusedError(ToolcribError):
-    """A middleware stopped the call, and nothing was changed. A model reads the message."""
+    """A middleware or the journal stopped the call, and nothing was changed. A model reads the message."""
 
 
 class ToolError(ToolcribError):

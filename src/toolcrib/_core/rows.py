@@ -113,9 +113,8 @@ def _unescaped(text: str) -> str:
 
 
 def _with_distinct_columns(texts: list[str]) -> list[str]:
-    with suppress(
-        IndexError, ValueError, RecursionError
-    ):  # The quick way: a row that comes back as it was has no repeats.
+    # The quick way: a row that comes back as it was has no repeats.
+    with suppress(IndexError, ValueError, RecursionError):
         if encoder.encode(_decode_cells(texts[0])).decode() == texts[0]:
             return texts
     names = _column_names(texts[0]) if texts else ()

@@ -80,8 +80,8 @@ def as_sent(tool: str, schema: Schema, arguments: Mapping[str, Any], hidden: Col
         if name in hidden or not (name in properties or _takes_any_name(schema)):
             shown = str(name)[:128]
             raise ArgumentError(f"{tool!r} has no parameter {shown!r}.{suggest(shown, properties.keys() - hidden)}")
-        node = properties.get(name)
-        if not (type(node) is dict and node.get("type") == JSON_TYPES.get(type(value)) != "array"):
+        node, kind = properties.get(name), JSON_TYPES.get(type(value))
+        if kind == "array" or type(node) is not dict or node.get("type") != kind:  # Most values are already right.
             try:
                 value = _as_declared(schema, name, value)
             except Ambiguous as problem:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from .._core.errors import AuthError, SelectionError, ToolcribError
-from .._core.result import ToolResult
+from .._core.result import Texts, ToolResult
 from .._core.rows import RowsResult
 from .._mcp.definition import Definition
 from .._wire.dialect import Dialect, unknown
@@ -58,9 +58,13 @@ class ToolboxDialect(Dialect):
             if text.startswith(_BAD_TOKEN):
                 raise Denied(text.removeprefix("provided parameters were invalid: "))
             self._check(request, text, meaning(text))
-        # Only a short result can be a Redis tool's, with an object first and a failure after it.
-        plain = not answer.is_error and answer.starts_with_objects(_MOST_COMMANDS)
-        texts = answer if plain else [] if answer.is_error else self._unpacked(request, answer[:])
+            texts: Texts = []  # It was the source's way of finding nothing.
+        elif answer.starts_with_objects(
+            _MOST_COMMANDS
+        ):  # Only a short result can be a Redis tool's, in part a failure.
+            texts = answer
+        else:
+            texts = self._unpacked(request, answer[:])
         return RowsResult(texts, request.settings.style, request.writes)
 
     def _unpacked(self, request: Request, texts: list[str]) -> list[str]:

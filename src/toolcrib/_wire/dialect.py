@@ -47,12 +47,9 @@ class Dialect:
     def rejection(self, request: Request, error: Rejected) -> ToolcribError:
         """Return the error for a call that got a JSON-RPC error."""
         failure = self.failure(request, str(error))
-        # Any other code is a server's own, or says that it broke down somewhere along the way.
-        return (
-            unknown(request, failure.result.text, failure.result.text)
-            if request.writes and error.code not in NOT_RUN
-            else failure
-        )
+        if request.writes and error.code not in NOT_RUN:  # A server's own code, or a breakdown along the way.
+            return unknown(request, failure.result.text, failure.result.text)
+        return failure
 
     def explains(self, body: bytes | bytearray) -> bool:
         """Whether this body of an HTTP 500 is the server's own account of a call, and not a proxy's."""

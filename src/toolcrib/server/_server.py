@@ -86,17 +86,15 @@ class MCPServer:
         self, name: str, agent: Any, *, description: str | None = None, require_confirmation: bool = False
     ) -> Self:
         """Offer an Agno agent or team as a tool that takes `input`. Each call is a new session."""
-        return self._offer(
-            as_function("agent", _legal(name), agent, description).as_tool(self._journal, require_confirmation)
-        )
+        function = as_function("agent", _legal(name), agent, description)
+        return self._offer(function.as_tool(self._journal, require_confirmation))
 
     def add_workflow(
         self, name: str, workflow: Any, *, description: str | None = None, require_confirmation: bool = False
     ) -> Self:
         """Offer an Agno workflow as a tool that takes `input`. Each call is a new session."""
-        return self._offer(
-            as_function("workflow", _legal(name), workflow, description).as_tool(self._journal, require_confirmation)
-        )
+        function = as_function("workflow", _legal(name), workflow, description)
+        return self._offer(function.as_tool(self._journal, require_confirmation))
 
     def add_prompt(self, name: str, prompt: Callable[..., Any] | str, *, description: str | None = None) -> Self:
         """Offer a fixed text, or a function that returns a message or a list of them."""
