@@ -136,7 +136,9 @@ async def ask(client: Any, request: Request, session: Session | None = None) -> 
     finally:
         current_attempt.reset(token)
         attempt.finish()
-    if session and isinstance(attempt.fault, SessionLost):
+    # Over SSE an oversized reply is also on its way down the stream, where it would end the next call.
+    spoilt = isinstance(attempt.fault, TooLarge) and isinstance(at := request.settings.address, Http) and at.sse
+    if session and (spoilt or isinstance(attempt.fault, SessionLost)):
         session.retire()
     raise attempt.fault or NoAnswer("closed the connection")
 
