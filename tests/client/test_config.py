@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tests.support import sample_server
 from toolcrib import MCPClient, MCPToolbox, MCPTools, SelectionError
+from toolcrib._client import config
 
 URL = "http://127.0.0.1:1"  # For files that are refused or only read. Nothing connects to it.
 
@@ -124,12 +127,12 @@ def test_vs_code_settings_hold_servers_too(load):
 
 def test_command_is_split_only_when_it_is_not_a_file_and_has_no_args(load, tmp_path):
     (tmp_path / "my server").touch()
-    for given, argv in [
+    for written, argv in [
         ({"command": "npx -y 'a b'"}, ["npx", "-y", "a b"]),
         ({"command": "./my server", "args": []}, ["./my server"]),
         ({"command": "/Program Files/x", "args": ["-y"]}, ["/Program Files/x", "-y"]),
     ]:
-        assert starts(load({"mcpServers": {"db": given}}), argv)
+        assert starts(load({"mcpServers": {"db": written}}), argv)
 
 
 def test_variables_have_defaults_and_an_escape_and_are_filled_in_once(load, monkeypatch):
@@ -249,7 +252,37 @@ async def test_each_editors_folder_variables_and_home(load, tmp_path, monkeypatc
     assert [seen["env"][name] for name in env] == ["secret", part, "$5", path]
 
 
-@pytest.mark.parametrize(("depth", "comment"), [(60, "// A comment.\n"), (100_000, "")])
+@pytest.mark.parametrize(("depth", "comment"), [(100_000, "// A comment.\n"), (100_000, "")])
 def test_file_that_is_nested_too_deeply(load, depth, comment):
     with pytest.raises(ValueError, match="nested too deeply"):
         load(comment + "[" * depth + "]" * depth)
+
+
+def test_deep_value_in_a_file_with_comments_is_read(load):
+    entry = f'{{"url": "{URL}", "dev": {"[" * 60}{"]" * 60}, /* "a": // */ }}'
+    assert list(load(f'// "\n{{"mcpServers": {{"a, }} // b": {entry},}}}}').servers) == ["a, } // b"]
+
+
+SCRAPS = ["{", "}", "[", "]", ",", ":", '"', "//", "/*", "*/", "\n", "\\", "${", "null", "1", '"url"', '"a"', "\0"]
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from([URL, "", "${", "~", "a b", "'", "\0"]),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["a", "", "toolsets"]), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+ENTRIES = st.dictionaries(st.sampled_from(sorted(config._KEYS.keys() - {"journal"})), VALUES, max_size=2)
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.sampled_from(SCRAPS), max_size=8).map(lambda scraps: '{"mcpServers":' + "".join(scraps))
+    | st.tuples(st.sampled_from([{"url": URL}, {"command": "x"}]), ENTRIES).map(
+        lambda parts: json.dumps({"mcpServers": {"a": parts[0] | parts[1]}})
+    )
+)
+def test_any_file_gives_a_client_or_names_itself(load, text):
+    try:
+        assert list(load(text).servers) == ["a"]
+    except ValueError as error:
+        assert "mcp.json" in str(error)  # noqa: PT017

@@ -215,3 +215,18 @@ async def test_caller_that_gives_up_cancels_the_call(era):
         await started.wait()
         call.cancel()
         assert await asyncio.wait_for(stopped.wait(), 10)
+
+
+async def test_sessions_that_are_left_open_make_room(monkeypatch):
+    monkeypatch.setattr("toolcrib.server._sessions.MOST_IDLE", 5)
+
+    async def ping(session):
+        message = {"jsonrpc": "2.0", "id": 2, "method": "ping"}
+        return (await web.post(url, json=message, headers={"mcp-session-id": session})).status_code
+
+    async with running(MCPServer("test")) as url, http() as web:
+        sessions = []
+        for _ in range(12):
+            sessions.append((await web.post(url, json=HELLO)).headers["mcp-session-id"])
+            assert await ping(sessions[0]) == 200
+        assert [await ping(session) for session in sessions] == [200] + [404] * 7 + [200] * 4

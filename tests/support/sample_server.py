@@ -5,10 +5,11 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import anyio
 import mcp_types as types
+from mcp import MCPError
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
@@ -73,6 +74,8 @@ async def call_tool(context, params):
             os._exit(1)
         case "echo" if arguments.get("text") == "ask the client":
             await context.session.send_ping()
+            with suppress(MCPError):  # We have none, and must say so.
+                await context.session.send_request(types.ListRootsRequest(), types.ListRootsResult)
             data = arguments
         case "bare" if "say" in arguments:
             return types.CallToolResult(content=[text(text=arguments["say"])])

@@ -273,3 +273,15 @@ async def test_cookie_from_one_call_does_not_reach_the_next(lab, proxy, http_way
 def test_secure_value_is_blanked_however_it_is_quoted_and_nothing_else_is(secret, said, shown):
     request = Request(MCPToolbox("http://127.0.0.1:1")._settings, "tools/call", {}, {}, None, secure={"pin": secret})
     assert request.redact(said) == shown
+
+
+@pytest.mark.parametrize("guess", ["ana bob eve", "bob"])
+async def test_error_does_not_confirm_a_guess_at_a_bound_value(own_lab, guess):
+    lab = own_lab([labs.tool("find", "SELECT $1::text, $2::text::int", labs.param("guest"), labs.param("id"))])
+    said = set()
+    for guest in ("bob", "zed"):
+        async with lab.toolkit(bound_params={"guest": guest}) as toolbox:
+            with pytest.raises(ToolError, match=f'"{guess}"') as raised:
+                await toolbox.call("find", {"id": guess})
+        said.add(raised.value.for_model)
+    assert len(said) == 1

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.background import serve
+from tests.support.canned import AS_TOOLBOX
 from toolcrib import MCPToolbox, OutcomeUnknownError, ToolcribError, ToolError
 
 ROWS = [{"id": n, "name": "x" * 20} for n in range(30)]
@@ -25,7 +26,7 @@ def reply():
 
     async def handle(request):
         message = await request.json()
-        result = {"tools": TOOLS} if message["method"] == "tools/list" else canned.result
+        result = {"tools": TOOLS, "_meta": AS_TOOLBOX} if message["method"] == "tools/list" else canned.result
         return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": result})
 
     with serve(handle) as url, MCPToolbox(url, max_result_chars=400, timeout_seconds=0.3) as toolbox:
@@ -82,6 +83,21 @@ def test_failure_in_a_wording_that_is_not_known_is_unknown_for_a_write(reply, te
         reply("read", f"error processing request: {text}", failed=True)
     assert all(text in str(raised.value) for raised in (write, read))
     assert "10.0.0.7" not in write.value.for_model + read.value.for_model
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "unable to execute query: mssql: Violation of PRIMARY KEY constraint 'PK_notes'.",
+        "unable to execute query: ORA-00001: unique constraint (APP.NOTES_PK) violated",
+        'unable to execute client: unable to parse row: spanner: code = "AlreadyExists", desc = "Row [1] exists"',
+        "unable to execute query: googleapi: Error 400: Unrecognized name: nte, invalidQuery",
+    ],
+)
+def test_plain_refusal_of_a_write_is_a_plain_failure(reply, text):
+    with pytest.raises(ToolError) as raised:
+        reply("write", f"error processing request: {text}", failed=True)
+    assert raised.value.for_model.endswith(text)
 
 
 def test_mysql_refusal_does_not_tell_a_model_the_login(reply):

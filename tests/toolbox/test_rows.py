@@ -1,7 +1,7 @@
 import json
 import pickle
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import NotRequired, TypedDict
 
@@ -178,3 +178,43 @@ async def test_reply_past_the_limit_is_refused_and_the_next_call_works(lab, way)
         with pytest.raises(ResponseTooLargeError, match="100,000 bytes"):
             await toolbox.call("rows", {"n": 20_000})
         assert len((await toolbox.call("rows", {"n": 2})).rows) == 2
+
+
+@pytest.mark.parametrize(
+    ("literal", "kind", "text"),
+    [
+        ("09:30", "time", "09:30:00"),
+        ("23:59:01.25", "time", "23:59:01.25"),
+        ("00:00:10", "time", "00:00:10"),
+        ("1 year 2 days 3 hours", "interval", "P12M2DT3H"),
+        ("1 month -90.5 seconds", "interval", "P1MT-1M-30.5S"),
+        ("3 days -1 hour", "interval", "P2DT23H"),
+        ("0", "interval", "PT0S"),
+        ("[1,5]", "int4range", "[1,6)"),
+        ("(,2.50]", "numrange", "(,2.50]"),
+        ("empty", "int4range", "empty"),
+        ("[2030-01-02,2030-01-05)", "daterange", "[2030-01-02T00:00:00Z,2030-01-05T00:00:00Z)"),
+        ("1010000011", "varbit", "1010000011"),
+    ],
+)
+def test_drivers_own_objects_become_text_that_postgresql_takes_back(sql, literal, kind, text):
+    result = sql(f"SELECT '{literal}'::{kind} AS a, ARRAY['{literal}'::{kind}] AS b FROM generate_series(1, 2)")
+    assert result.rows == table(result.text) == [{"a": text, "b": [text]}] * 2
+    assert sql(f"SELECT '{text}'::{kind} = '{literal}'::{kind} AS same").rows == [{"same": True}]
+
+
+def test_times_and_intervals_convert(sql):
+    @dataclass
+    class Shift:
+        starts: time
+        lasts: timedelta
+
+    spans = "unnest('{1 day 02:00,-1 day -02:00,1 day -02:00,-2 days +01:00}'::interval[])"
+    result = sql(f"SELECT '09:30'::time AS starts, {spans} AS lasts")
+    assert result.rows_as(Shift) == [Shift(time(9, 30), timedelta(hours=hours)) for hours in (26, -26, 22, -47)]
+
+
+def test_text_that_looks_like_a_drivers_object_stays(sql):
+    text = '[{"Microseconds":1,"Valid":true}]'
+    assert sql(f"SELECT '{text}' AS a, '1:00'::time AS b").rows == [{"a": text, "b": "01:00:00"}]
+    assert sql('SELECT 1 AS "Microseconds", true AS "Valid"').rows == [{"Microseconds": 1, "Valid": True}]

@@ -7,8 +7,17 @@ from aiohttp import web
 from demo.stack import free_port, postgres
 from tests.support import lab as labs
 from tests.support.background import serve
+from tests.support.canned import AS_TOOLBOX
 from tests.support.proxy import proxy_to
-from toolcrib import CallTimeoutError, ConnectError, MCPToolbox, OutcomeUnknownError, ResponseTooLargeError, ToolError
+from toolcrib import (
+    CallTimeoutError,
+    ConnectError,
+    MCPToolbox,
+    OutcomeUnknownError,
+    ResponseTooLargeError,
+    ToolError,
+    answer,
+)
 from toolcrib._wire import retry
 
 ONE = {"n": 1}
@@ -140,10 +149,10 @@ async def test_anothers_oversized_reply_does_not_pass_for_a_writes(lab, db):
 
 @pytest.mark.parametrize("result", [{}, {"tools": [{}]}, {"tools": [1]}, {"tools": [{"name": "a", "inputSchema": 1}]}])
 async def test_malformed_listing_is_a_connect_error(result):
-    async def answer(request):
-        return web.json_response({"jsonrpc": "2.0", "id": 1, "result": result})
+    async def listing(request):
+        return web.json_response({"jsonrpc": "2.0", "id": 1, "result": result | {"_meta": AS_TOOLBOX}})
 
-    with serve(answer) as url, pytest.raises(ConnectError, match="not valid MCP"):
+    with serve(listing) as url, pytest.raises(ConnectError, match="not valid MCP"):
         await MCPToolbox(url).connect()
 
 
@@ -292,3 +301,21 @@ async def test_concurrent_requests_have_distinct_ids(lab, proxy):
     async with lab.toolkit(url=proxy.url, toolsets="read") as toolbox:
         await asyncio.gather(*(toolbox.call("rows", ONE) for _ in range(5)))
     assert len({seen.message["id"] for seen in proxy.calls}) == 5
+
+
+async def test_refused_database_login_is_in_the_log_and_not_for_the_model(own_lab, database_env, db, caplog):
+    db.execute("DROP ROLE IF EXISTS night_clerk; CREATE ROLE night_clerk LOGIN PASSWORD 'x'")
+    async with own_lab(env=database_env | {"DB_USER": "night_clerk", "DB_PASSWORD": "x"}).toolkit() as toolbox:
+        db.execute("ALTER ROLE night_clerk NOLOGIN")
+        db.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'night_clerk'")
+        said = await answer(toolbox.functions["rows"], {"n": 1})
+    assert said.text == "Error: The tool could not use its database. Nothing was changed."
+    assert "user=night_clerk" in caplog.text
+
+
+async def test_timeout_does_not_claim_that_the_query_was_stopped(lab, db):
+    async with lab.toolkit("stdio", toolsets="query", timeout_seconds=0.2, connect_timeout_seconds=20) as toolbox:
+        said = await answer(toolbox.functions["sleep"], {"seconds": 0.6})
+    assert str(said.error).endswith("so 'sleep' was given up. Ask for less, or raise timeout_seconds.")
+    assert said.text == "Error: The call took too long. Ask for less."
+    await queries_become(db, 0)

@@ -7,13 +7,12 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from difflib import get_close_matches
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
-import json5
 import msgspec
 from dotenv.parser import parse_stream
 
@@ -64,6 +63,8 @@ _TYPES = {
 }
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
 _BARE_VARIABLE = re.compile(r"^(Bearer )?\$([A-Z_][A-Z0-9_]+)$")
+_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
+_COMMENT, _LAST_COMMA = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)"), re.compile(rf"{_STRING}|,(?=\s*+[]}}])")
 _SETTINGS_FOLDERS = (".cursor", ".gemini", ".roo", ".vscode")
 _TWICE = object()
 
@@ -153,16 +154,15 @@ def _parse(text: str) -> Any:
             found[key] = _TWICE if key in found else value
         return found
 
-    with suppress(ValueError):  # Many times faster, for a file with no comments.
-        return json.loads(text, object_pairs_hook=table)
-    # JSON5 reads "C:\data" as "C:data". An escape that it refuses makes it report the place, but not in a comment.
-    checked = re.sub(r"""(\\["'\\/bfnrtu])|\\.""", lambda match: match[1] or r"\1", text)
-    document, error, end = json5.parse(checked or " ", object_pairs_hook=table)
-    if error:
-        line, column = text.count("\n", 0, end) + 1, end - text.rfind("\n", 0, end)
-        advice = r" Write each \ as \\." if "\\" in text[max(end - 2, 0) : end + 1] else ""
-        raise ValueError(f"The JSON is broken at line {line}, column {column}.{advice}")
-    return document
+    def blank(found: re.Match[str]) -> str:
+        return found[1] or re.sub(".", " ", found[0])  # Spaces keep the lines and columns of what follows.
+
+    try:
+        return json.loads(_LAST_COMMA.sub(blank, _COMMENT.sub(blank, text)), object_pairs_hook=table, strict=False)
+    except json.JSONDecodeError as error:
+        advice = r" Write each \ as \\." if "escape" in error.msg else ""
+        column = error.colno + bool(advice)  # That of the letter after the backslash.
+        raise ValueError(f"The JSON is broken at line {error.lineno}, column {column}.{advice}") from None
 
 
 def _object(value: Any) -> Mapping[str, Any]:

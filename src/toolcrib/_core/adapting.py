@@ -23,6 +23,7 @@ logger = logging.getLogger("toolcrib")
 # What the model providers all accept. Any other type can fail the next request, and with it the run.
 _IMAGE_TYPES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
 
+MOST_TOOLS = 128
 CUT_SHORT = "The arguments may have been cut short, so the tool did not run. Make the call again, whole."
 _REPLAYED = "This call was not sent again, because it had already been made. Its result was:\n"
 
@@ -127,6 +128,9 @@ def offered(toolkit: Toolkit) -> Mapping[str, Tool]:
     """Return the tools for a run, which must not go ahead silently with none."""
     if not (tools := toolkit.functions):
         raise SelectionError(f"The selection from {toolkit.name} has no tool to offer.")
+    if len(tools) > MOST_TOOLS:
+        crowded = "%s offers %d tools, and some model providers refuse more than %d. Select fewer."
+        attached(toolkit, lambda: logger.warning(crowded, toolkit.name, len(tools), MOST_TOOLS), MOST_TOOLS)
     return tools
 
 

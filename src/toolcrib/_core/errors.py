@@ -17,6 +17,7 @@ No error is chained to a library's or a provider's exception, because those quot
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from heapq import nlargest
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -113,7 +114,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that offers the nearest name or else lists a few."""
     names = sorted(known)
     by_case = {candidate.casefold(): candidate for candidate in names}
-    if nearest := get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.74):
+    typed = str(name)[:128].casefold()
+    pieces = [typed[at : at + 3] for at in range(0, len(typed), 2)]
+    alike = nlargest(100, by_case, key=lambda other: sum(map(other.__contains__, pieces)))  # difflib is slow.
+    if nearest := get_close_matches(typed, alike, n=1, cutoff=0.74):
         return f" Did you mean {by_case[nearest[0]]!r}?"
     if not names:
         return ""

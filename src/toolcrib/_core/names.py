@@ -3,13 +3,16 @@
 import re
 from collections.abc import Collection, Iterable
 from hashlib import sha256
+from itertools import filterfalse
 from typing import Any
+from unicodedata import normalize
 
 from .errors import SelectionError, suggest
 
 Names = str | Collection[str]
 
 _LEGAL = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_LEGAL_PARAMETER = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 def digest(text: str) -> str:
@@ -25,6 +28,16 @@ def exposed_name(*parts: str | None) -> str:
     if not stem[:1].isalpha():
         stem = f"tool_{stem}"
     return f"{stem[:55]}_{digest(name)}"
+
+
+def parameter_aliases(parameters: Collection[str]) -> dict[str, str]:
+    """Return the parameters that a model provider would refuse, each under a name that it takes."""
+    aliases: dict[str, str] = {}
+    for name in filterfalse(_LEGAL_PARAMETER.fullmatch, parameters):
+        letters = re.sub("[\u0300-\u036f]", "", normalize("NFKD", name.replace("ß", "ss")))
+        stem = "_".join(re.findall("[A-Za-z0-9]+", letters))[:55]
+        aliases[stem if stem and stem not in parameters and stem not in aliases else f"{stem}_{digest(name)}"] = name
+    return aliases
 
 
 def names(option: str, given: Names | None) -> tuple[str, ...]:

@@ -179,7 +179,8 @@ class BlockResult(ToolResult):
             said = "\n".join(block.text for block in reply.content if block.type == "text")
             if not (said and _shows(said, reply.structured_content)):
                 data = msgspec.json.encode(reply.structured_content).decode()
-                texts += [] if any(blob in data for blob in filter(None, map(_blob, reply.content))) else [data]
+                blob = next(filter(None, map(_blob, reply.content)), None)
+                texts += [] if blob and blob in data else [data]
         super().__init__(texts, style, wrote)
         self.media = [block for block in reply.content if _as_text(block) is None]
         self.structured_content = reply.structured_content

@@ -8,18 +8,26 @@ from .spelling import JSON_TYPES, Ambiguous, as_declared
 
 Schema = dict[str, Any]
 
-_NAMED = {"properties", "patternProperties", "$defs", "definitions"}
-_NESTED = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"}
+NAMED = {"properties", "patternProperties", "$defs", "definitions"}
+NESTED = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"}
 _OPENERS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
 
 
-def for_model(schema: Schema, hidden: Collection[str]) -> Schema:
+def for_model(schema: Schema, hidden: Collection[str] = (), aliases: Mapping[str, str] | None = None) -> Schema:
     """Return a copy without the `hidden` parameters, in a form that model providers accept."""
     shown: Schema = {"type": "object", **_completed(schema)}
-    shown["properties"] = {k: v for k, v in (shown.get("properties") or {}).items() if k not in hidden}
+    alias = {name: alias for alias, name in (aliases or {}).items()}.get
+    shown["properties"] = {alias(k, k): v for k, v in (shown.get("properties") or {}).items() if k not in hidden}
     if "required" in shown:
-        shown["required"] = [name for name in shown["required"] or () if name not in hidden]
+        shown["required"] = [alias(name, name) for name in shown["required"] or () if name not in hidden]
     return shown
+
+
+def renamed(tool: str, arguments: Mapping[str, Any], names: Mapping[str, str]) -> Mapping[str, Any]:
+    changed = {names.get(name, name): value for name, value in arguments.items()}
+    if len(changed) < len(arguments):
+        raise ArgumentError(f"A parameter of {tool!r} is given both by its alias and by its own name.")
+    return changed
 
 
 def _completed(node: Any) -> Any:
@@ -31,9 +39,9 @@ def _completed(node: Any) -> Any:
     node = dict(node)
     if node.get("type") in ("string", "integer", "number", "boolean"):
         return node
-    for key in _NAMED.intersection(node):
+    for key in NAMED.intersection(node):
         node[key] = {name: _completed(child) for name, child in (node[key] or {}).items()}
-    for key in _NESTED.intersection(node):
+    for key in NESTED.intersection(node):
         node[key] = _completed(node[key])
     if "array" in _declared(node):
         node.setdefault("items", {})

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 from .errors import ArgumentError, OutcomeUnknownError, RefusedError, ToolcribError, describe
 from .loops import run_sync
 from .result import Style, ToolResult
+from .schema import renamed
 
 Arguments = Mapping[str, Any]
 Run = Callable[["Call"], Awaitable[ToolResult]]
@@ -87,6 +88,7 @@ class Tool:
     _style: Style = field(default=Style(), repr=False)
     _personal: bool = field(default=True, repr=False)  # Whether who it runs as may change from call to call.
     _journal: Any = field(default=None, repr=False)
+    _aliases: Mapping[str, str] | None = field(default=None, repr=False)  # By the server's names for parameters.
     _inner: "Tool | None" = field(default=None, repr=False)
 
     @property
@@ -98,6 +100,8 @@ class Tool:
         """Run the tool. Providers receive `context`. Asking for confirmation is the caller's job."""
         if type(arguments) is not dict and not isinstance(arguments, Mapping | None):
             raise ArgumentError(f"The arguments of {self.name!r} must be a mapping of names to values.")
+        if self._aliases and arguments:  # Code may use either name, and middleware sees just one.
+            arguments = renamed(self.name, arguments, self._aliases)
         if position := options.get("position"):  # Two of an agent's servers may have one name for a tool.
             options["position"] = Position(f"{self.name} {position.scope}", *position[1:])
         try:

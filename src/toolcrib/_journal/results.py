@@ -6,7 +6,6 @@ import msgspec
 
 from .._core.result import BlockResult, Style, ToolResult
 from .._core.rows import RowsResult
-from .._wire.request import Reply
 
 MOST_BYTES = 2**20
 MOST_ROWS = 10_000
@@ -19,7 +18,7 @@ def pack(result: ToolResult) -> bytes | None:
     elif len(texts := result._texts) > MOST_ROWS:
         return None
     else:
-        packed = texts.as_json() if isinstance(texts, Reply) else msgspec.json.encode(texts[:])
+        packed = msgspec.json.encode(texts[:])
     return packed if len(packed) <= MOST_BYTES else None
 
 

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
 from functools import cache, lru_cache
 from time import sleep, time
@@ -33,6 +33,10 @@ THREADS = 8
 ATTEMPTS = 6
 SETTLE_SECONDS = 5
 SWEEP_SECONDS = 60
+
+_jobs: set[Future[Any]] = set()
+if hasattr(os, "register_at_fork"):  # A child would inherit a sweep's locks, and no thread to release them.
+    os.register_at_fork(before=lambda: wait(_jobs.copy(), SETTLE_SECONDS), after_in_child=_jobs.clear)
 
 
 class SqlStore(Store):
@@ -121,7 +125,9 @@ class SqlStore(Store):
                 sleep(0.01 * 2**attempt if attempt else 0)
             raise ConnectError(f"{self._label} can't be used ({problem}).")
 
-        return self._worker(os.getpid()).threads.submit(attempts)
+        _jobs.add(job := self._worker(os.getpid()).threads.submit(attempts))
+        job.add_done_callback(_jobs.discard)
+        return job
 
     async def _wait(self, job: Future[T], deadline: Deadline, *, shield: bool = False) -> T:
         with suppress(TimeoutError):

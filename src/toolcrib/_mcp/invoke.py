@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.adapting import name_of
 from .._core.errors import ArgumentError, AuthError
 from .._core.result import ToolResult
-from .._core.schema import as_sent
+from .._core.schema import as_sent, renamed
 from .._core.tool import Call
 from .._journal.identity import identify
 from .._journal.journal import Journal, Outgoing, reading
@@ -32,7 +32,8 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         if tool.lack:
             raise AuthError(tool.lack_on(settings.label))
         definition = tool.definition
-        arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, call.arguments, tool.hidden))
+        given = renamed(definition.name, call.arguments, tool.aliases) if tool.aliases else call.arguments
+        arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, given, tool.hidden))
         deadline = Deadline(settings.timeout_seconds)
         providers = (*settings.headers.providers, *tool.providers)
         values = await settings.provide(providers, call.context, deadline) if providers else {}

@@ -6,11 +6,13 @@ from typing import Any
 
 from .._core.errors import ConnectError, SelectionError, ToolcribError
 from .._wire.address import Borrowed
+from .._wire.dialects.toolbox import TOOLBOX
 from .._wire.faults import METHOD_NOT_FOUND, Rejected
 from .._wire.request import Connection, Request
 from .._wire.retry import deliver
 from .._wire.settings import Deadline, Settings
 from .definition import Definition
+from .mending import mended
 
 MAX_PAGES = 10_000
 
@@ -23,12 +25,14 @@ class Remote:
     toolsets: Sequence[str | None] = (None,)
 
     def __init__(self, settings: Settings, connection: Connection | None = None) -> None:
-        if connection is None:
-            from .._wire.sdk.connection import BorrowedConnection, SdkConnection
+        self.settings = settings
+        self.connection = connection or self._through_sdk()
 
-            address = settings.address
-            connection = BorrowedConnection(address) if isinstance(address, Borrowed) else SdkConnection(settings)
-        self.settings, self.connection = settings, connection
+    def _through_sdk(self) -> Connection:
+        from .._wire.sdk.connection import BorrowedConnection, SdkConnection
+
+        address = self.settings.address
+        return BorrowedConnection(address) if isinstance(address, Borrowed) else SdkConnection(self.settings)
 
     async def close(self) -> None:
         await self.connection.close()
@@ -44,7 +48,10 @@ class Remote:
 
     async def discover(self, *, first: bool) -> Iterable[Definition]:
         """Return the tools to select from. Only the `first` listing holds a missing name against the caller."""
-        return list(map(Definition.of, await self._list(await self._request("tools/list"))))
+        tools = await self._list(await self._request("tools/list"))
+        if self.connection.server_name == TOOLBOX.name:  # Its answers mean what they do however it was reached.
+            self.settings.dialect = TOOLBOX
+        return list(map(Definition.of, mended(tools, self.settings.label)))
 
     async def list_all(self, kind: str, key: str) -> Iterable[Item]:
         """Return the prompts or resources of every toolset, each once."""

@@ -120,7 +120,7 @@ class Selection:
             exposed_name(self._prefix, definition.name),
             definition.name,
             definition.description,
-            for_model(definition.schema, bound.hidden),
+            for_model(definition.schema, bound.hidden, bound.aliases),
             MappingProxyType(definition.annotations),
             self._confirmation.covers(definition.name, definition.read_only),
             partial(self._invoke, bound),
@@ -130,6 +130,7 @@ class Selection:
             self._settings.style,
             self._settings.personal or any(provider.varies for provider in bound.providers),
             self._journal,
+            {name: alias for alias, name in bound.aliases.items()},
         )
 
     def current(self, bound: BoundTool) -> BoundTool:

@@ -13,7 +13,7 @@ from .._core.tool import Middleware, middleware_option
 from .._core.toolkit import Toolkit
 from .._journal.journal import Journal, JournalOptions
 from .._wire.address import Address, Command, Transport, parse_address
-from .._wire.dialect import Dialect
+from .._wire.dialects.base import Dialect
 from .._wire.settings import Settings, WireOptions
 from .invoke import invoke
 from .remote import Remote

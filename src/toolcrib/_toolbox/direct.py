@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from typing import Any, Generic, TypeVar
@@ -12,23 +13,30 @@ from aiohttp.abc import AbstractStreamWriter
 
 from .._version import __version__
 from .._wire.address import Http
+from .._wire.dialects.reply import Reply
+from .._wire.dialects.toolbox import EXTENSION, TOOLBOX, is_gone
 from .._wire.faults import NoAnswer, Rejected, TooLarge, Unusable, connect_fault, status_fault
-from .._wire.request import Connection, Reply, Request
-from .dialect import EXTENSION
+from .._wire.request import Connection, Request
 from .pool import Pool
 
 T = TypeVar("T")
 
 _CURRENT, _LEGACY = "2026-07-28", "2025-11-25"
+_CLIENT = {"name": "toolcrib", "version": __version__}
+_HELLO = {"protocolVersion": _LEGACY, "capabilities": {}, "clientInfo": _CLIENT}
 _META = {
     "io.modelcontextprotocol/protocolVersion": _CURRENT,
-    "io.modelcontextprotocol/clientInfo": {"name": "toolcrib", "version": __version__},
+    "io.modelcontextprotocol/clientInfo": _CLIENT,
     "io.modelcontextprotocol/clientCapabilities": {"extensions": {EXTENSION: {}}},
 }
 _OUTDATED = re.compile(rb'"(error|message)": ?"(invalid|unsupported) protocol version')
 _ids = count(1)
 _encode = msgspec.json.Encoder().encode
 _ENCODED_META = msgspec.Raw(_encode(_META))
+
+
+class NotToolbox(Exception):
+    """What answers is something in front of Toolbox, or another server, and may need the whole protocol."""
 
 
 class _Error(msgspec.Struct):
@@ -43,6 +51,13 @@ class _Envelope(msgspec.Struct, Generic[T], gc=False):
 
 _decode_reply = msgspec.json.Decoder(_Envelope[Reply]).decode
 _decode_other = msgspec.json.Decoder(_Envelope[dict[str, Any]]).decode
+
+
+def _opened(body: bytes | bytearray, method: str) -> _Envelope[Any]:
+    try:
+        return _decode_reply(body) if method == "tools/call" else _decode_other(body.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return _Envelope()
 
 
 class _Body(aiohttp.Payload):
@@ -88,12 +103,12 @@ class DirectConnection(Connection):
             if outdated:
                 request.sent = False
                 status, body = await self._post(request, legacy=True)
-        try:
-            envelope = (_decode_reply if request.method == "tools/call" else _decode_other)(body)
-        except ValueError:
-            envelope = _Envelope()
-        if envelope.error:
-            raise Rejected(envelope.error.code, envelope.error.message)
+        envelope = _opened(body, request.method)
+        error = envelope.error and Rejected(envelope.error.code, envelope.error.message)
+        if self.server_name is None and request.method == "tools/list" and not (error and is_gone(error)):
+            await self._recognise(request, status, body, envelope.result)
+        if error:
+            raise error
         if status == 404:
             raise Unusable("answered HTTP 404: the url should be the server's base, with no toolset in it")
         if status >= 300:
@@ -102,9 +117,24 @@ class DirectConnection(Connection):
             raise (NoAnswer if request.writes else Unusable)("sent a reply that is not Toolbox's MCP")
         return envelope.result
 
+    async def _recognise(self, request: Request, status: int, body: bytes | bytearray, listing: Any) -> None:
+        if status == 404 or 300 <= status < 400 or (status == 200 and b"jsonrpc" not in body):
+            return  # Another connection would fare no better.
+        server = listing and (listing.get("_meta") or {}).get("io.modelcontextprotocol/serverInfo")
+        if listing and not server:  # In the older protocol, only a handshake says.
+            _, body = await self._post(replace(request, method="initialize", params=_HELLO), legacy=True)
+            server = (_opened(body, "initialize").result or {}).get("serverInfo")
+        if not server or server.get("name") != TOOLBOX.name:
+            raise NotToolbox
+        self.server_name = TOOLBOX.name
+
     async def _post(self, request: Request, legacy: bool) -> tuple[int, bytes | bytearray]:
         params = request.params
-        headers = {**request.headers, "mcp-protocol-version": _LEGACY if legacy else _CURRENT}
+        headers = {
+            **request.headers,
+            "accept": "application/json",
+        }  # So that a gateway that may stream refuses at once.
+        headers["mcp-protocol-version"] = _LEGACY if legacy else _CURRENT
         if not legacy:
             params = {**params, "_meta": _META | params["_meta"] if "_meta" in params else _ENCODED_META}
             headers["mcp-method"] = request.method

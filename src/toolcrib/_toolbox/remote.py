@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from secrets import token_hex
 from typing import Any
 
 from toolbox_core import ToolboxClient
@@ -13,14 +14,15 @@ from .._core.errors import AuthError, ConnectError, SelectionError, ToolcribErro
 from .._core.loops import gather
 from .._core.names import check_names
 from .._mcp.definition import Definition
+from .._mcp.mending import mended
 from .._mcp.remote import Item, Remote
 from .._wire.address import Http
+from .._wire.dialects.toolbox import TOOLBOX, is_gone
 from .._wire.faults import METHOD_NOT_FOUND, Rejected
 from .._wire.request import Request
 from .._wire.retry import deliver
 from .._wire.settings import Settings
-from .dialect import define, is_gone
-from .direct import DirectConnection
+from .direct import DirectConnection, NotToolbox
 from .pool import Pool
 from .resolver import Resolver, core_client
 
@@ -32,6 +34,7 @@ class ToolboxRemote(Remote):
         self.toolsets = toolsets
         self._pool = Pool(settings.max_connections, settings.ssl_context)
         self._tool_name = tool_name
+        self._has_toolsets = False
         self._wants_bearer: bool | None = None
         self._core_clients = cache(core_client)  # aiohttp warns of a session that is dropped before its pool closes.
         http = settings.address if isinstance(settings.address, Http) else None
@@ -63,7 +66,11 @@ class ToolboxRemote(Remote):
         return await gather(self._resolve(replace(request, toolset=toolset)) for toolset in toolsets)
 
     async def _resolve(self, request: Request) -> list[Definition]:
-        discovered = [define(tool, request.toolset) for tool in await self._list(request)]
+        tools = await self._list(request)
+        if self.connection.server_name != TOOLBOX.name:
+            await self._check_toolsets(request)
+            tools = list(mended(tools, self.settings.label))
+        discovered = [_define(tool, request.toolset) for tool in tools]
         if not (discovered and isinstance(self.connection, DirectConnection)):  # toolbox-core speaks only plain HTTP.
             return discovered
         manifest = await deliver(Resolver(self.connection), request)
@@ -71,11 +78,25 @@ class ToolboxRemote(Remote):
             logger.warning("toolbox-core did not find %r on %s, so it is left out.", unresolved, self.settings.label)
         return [tool for tool in discovered if tool.name in manifest]
 
+    async def _check_toolsets(self, request: Request) -> None:
+        """A gateway that answers at any path would pass off all of its tools as the toolset."""
+        if self._http and request.toolset and not self._has_toolsets:
+            tools = []
+            with suppress(SelectionError, ConnectError):
+                tools = await Remote._list(self, replace(request, toolset=f"no-such-toolset-{token_hex(4)}"))
+            if tools:
+                raise SelectionError(
+                    f"{self.settings.label} is not Toolbox itself, and serves tools for any toolset's name, so it "
+                    f"can't select {request.toolset!r}. Use include_tools."
+                )
+            self._has_toolsets = True
+
     def core_client(self) -> ToolboxClient | None:
         return self._core_clients(self.settings, self._http, self._pool.lane()[0]) if self._http else None
 
     async def toolset_names(self) -> list[str]:
-        direct = DirectConnection(self._http, self._pool) if self._http and self.settings.auth is None else None
+        plain = self.settings.auth is None and self.connection.server_name in (None, TOOLBOX.name)
+        direct = DirectConnection(self._http, self._pool) if self._http and plain else None
         try:
             answer = await deliver(direct or self.connection, replace(await self._request("groups/list"), toolset=None))
         except Rejected:
@@ -108,6 +129,10 @@ class ToolboxRemote(Remote):
 
     async def _list(self, request: Request) -> list[Item]:
         if self._http or request.toolset is None:
+            with suppress(NotToolbox):
+                return await super()._list(request)
+            if isinstance(self.connection, DirectConnection):
+                self.connection = self._through_sdk()
             return await super()._list(request)
         group = replace(request, method="groups/get", params={"name": request.toolset}, toolset=None)
         try:  # A pipe has no endpoint for each toolset.
@@ -127,3 +152,16 @@ class ToolboxRemote(Remote):
 
     def _too_old(self, task: str) -> SelectionError:
         return SelectionError(f"{self.settings.label} can't {task}. That needs Toolbox 1.11 and protocol_mode='auto'.")
+
+
+def _define(entry: dict[str, Any], toolset: str | None) -> Definition:
+    """Read one entry of a listing, with the credentials that it needs."""
+    definition = Definition.of(entry, toolset)
+    if meta := entry.get("_meta"):  # The two eras of the protocol have different keys.
+        required = meta.get("com.google.cloud/authInvoke") or meta.get("toolbox/authInvoke") or ()
+        claims = meta.get("com.google.cloud/authParam") or meta.get("toolbox/authParam") or {}
+        definition.tokens = tuple(tuple(services) for services in (required, *claims.values()) if services)
+        definition.claimed = claims.keys()
+    if secure := entry.get("secureInputSchema"):
+        definition.secure = {name: name in (secure.get("required") or ()) for name in secure["properties"]}
+    return definition

@@ -15,7 +15,7 @@ from .._core.tool import Tool
 from .._mcp.bindings import Bindings, BoundTool, Providers
 from .._mcp.toolkit import MCPTools, Options
 from .._wire.address import Address, Command, Http, Transport
-from .dialect import ToolboxDialect
+from .._wire.dialects.toolbox import TOOLBOX
 from .remote import ToolboxRemote
 
 logger = logging.getLogger("toolcrib")
@@ -33,7 +33,7 @@ class MCPToolbox(MCPTools):
         ValueError: The options are wrong in a way that shows without a server.
     """
 
-    _dialect = ToolboxDialect()
+    _dialect = TOOLBOX
     _parameters = (*MCPTools._parameters, "toolsets", "tool_name", "auth_token_getters", "secure_params")
 
     def __init__(

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from .settings import Deadline, Settings
 
 # A short header or variable, such as "en", is no secret, and blanking it would garble the message.
@@ -51,20 +49,31 @@ class Request:
 
     def redact(self, text: str) -> str:
         """Blank each bound and secure value in what a server said, and whatever else may be a credential."""
-        bound, secure = (self.bound or {}).values(), (self.secure or {}).values()
-        suspects = _texts([*bound, self.headers, *self.settings.address.secrets])
-        values = {value for value in suspects if len(value) >= _SHORTEST_CREDENTIAL}
-        values |= {value.partition(" ")[2] for value in values if re.match(r"(?i)(bearer|basic) ", value)}
+        bound, secure = self.bound or {}, (self.secure or {}).values()
+        suspects = _texts([bound, self.headers, *self.settings.address.secrets])
+        secrets = {value for value in suspects if len(value) >= _SHORTEST_CREDENTIAL}
+        secrets |= {value.partition(" ")[2] for value in secrets if re.match(r"(?i)(bearer|basic) ", value)}
         # Blanking a small number, such as a tenant's 1, would garble more than it hides.
-        values.update(_texts([*secure, *(value for value in bound if not isinstance(value, int | float))]))
-        for value in sorted(filter(None, values), key=len, reverse=True):
-            quoted = json.dumps(value, ensure_ascii=False)[1:-1]
-            as_go_quotes = re.sub(r"\\u00([01].)", r"\\x\1", quoted)
-            for form in dict.fromkeys((value, json.dumps(value)[1:-1], quoted, as_go_quotes, repr(value)[1:-1])):
-                # A short one must stand alone, and not be part of a word, a number or an address.
-                alone = rf"(?<!\w)(?<!\d\.){re.escape(form)}(?!\w|\.\d)"
-                text = re.sub(alone if len(form) < _SHORTEST_CREDENTIAL else re.escape(form), "***", text)
-        return text
+        secrets.update(_texts([*secure, *(value for value in bound.values() if not isinstance(value, int | float))]))
+        secrets.discard("")
+        # An echo of the caller's own value stays whole, since a blank in it would confirm a guess.
+        given = _texts(value for name, value in self.params.get("arguments", {}).items() if name not in bound)
+        echoes = _quoted((value for value in given if any(secret in value for secret in secrets)), text)
+        forms = sorted(echoes | _quoted(secrets, text), key=len, reverse=True)
+        # A short one must stand alone, and not be part of a word, a number or an address.
+        alone = r"(?<!\w)(?<!\d\.){}(?!\w|\.\d)"
+        pattern = "|".join((alone if len(f) < _SHORTEST_CREDENTIAL else "{}").format(re.escape(f)) for f in forms)
+        return re.sub(pattern, lambda found: found[0] if found[0] in echoes else "***", text) if forms else text
+
+
+def _quoted(values: Iterable[str], text: str) -> set[str]:
+    """Return these values in each way that a server has written them in `text`."""
+    forms: set[str] = set()
+    for value in values:
+        in_json = json.dumps(value, ensure_ascii=False)[1:-1]
+        in_go = re.sub(r"\\u00([01].)", r"\\x\1", in_json)
+        forms.update(f for f in (value, json.dumps(value)[1:-1], in_json, in_go, repr(value)[1:-1]) if f in text)
+    return forms
 
 
 def _texts(values: Iterable[Any]) -> Iterator[str]:
@@ -76,9 +85,14 @@ def _texts(values: Iterable[Any]) -> Iterator[str]:
 
 
 class Connection:
-    """Opens what it needs when it needs it, from any loop, and so heals by itself."""
+    """Opens what it needs when it needs it, from any loop, and so heals by itself.
+
+    Attributes:
+        server_name: What the server calls itself, once it has answered.
+    """
 
     makes_spans = True
+    server_name: str | None = None
 
     async def send(self, request: Request) -> Any:
         """Make one attempt, and return the JSON-RPC result.
@@ -103,34 +117,3 @@ class Turns:
 
     def of(self, request: Request) -> asyncio.Semaphore:
         return self._calls if request.method == "tools/call" else self._others
-
-
-class Block(msgspec.Struct, gc=False):
-    text: msgspec.Raw
-
-
-_encode, _decode_texts = msgspec.json.Encoder().encode, msgspec.json.Decoder(list[str]).decode
-
-
-class Reply(msgspec.Struct, rename="camel", gc=False):
-    """An answer to `tools/call` that is all text. A block stays a slice of the reply until it is asked for."""
-
-    content: list[Block]
-    is_error: bool = False
-
-    def __len__(self) -> int:
-        return len(self.content)
-
-    def starts_with_objects(self, count: int) -> bool:
-        """Whether its blocks are JSON objects, as rows are. Of more than `count`, only the first is looked at."""
-        blocks = self.content if len(self.content) <= count else self.content[:1]
-        for block in blocks:  # noqa: SIM110
-            if bytes(memoryview(block.text)[:2]) != b'"{':
-                return False
-        return True
-
-    def __getitem__(self, part: slice) -> list[str]:
-        return _decode_texts(self.as_json(part))
-
-    def as_json(self, part: slice = slice(None)) -> bytes:
-        return _encode([block.text for block in self.content[part]])

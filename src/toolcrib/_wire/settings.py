@@ -15,7 +15,7 @@ from .headers import Headers
 from .providers import Provider, Values, provide
 
 if TYPE_CHECKING:
-    from .dialect import Dialect
+    from .dialects.base import Dialect
 
 MOST_THREADS = 256
 SHORTEST_RESULT = 200  # Room for the line that says what was cut.

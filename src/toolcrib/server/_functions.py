@@ -76,7 +76,7 @@ class Function:
         except (NameError, PydanticUserError) as error:
             raise ValueError(f"The parameters of {name!r} need types that JSON can carry: {error}") from None
         del schema["title"]
-        self.parameters = for_model(schema, ())
+        self.parameters = for_model(schema)
 
     def _fields(self, hints: Mapping[str, Any]) -> dict[str, Any]:
         # A partial's keywords look like defaults, which a client could read and replace.

@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 
 from .._core.errors import ToolcribError
 from ._service import Service
+from ._sessions import Sessions
 
 logger = logging.getLogger("toolcrib")
 
@@ -83,13 +84,13 @@ class App:
         if route != self._path and (route or not mount):
             return await PlainTextResponse("Not Found", 404)(scope, receive, send)
         try:
-            manager = await self._started()
+            sessions = await self._started()
         except ToolcribError as error:
             logger.error("%s can't start: %s", self._service.name, error)
             return await PlainTextResponse("The server can't start. Its log says why.", 503)(scope, receive, send)
-        return await manager.handle_request(scope, receive, send)
+        return await sessions(scope, receive, send)
 
-    async def _started(self) -> StreamableHTTPSessionManager:
+    async def _started(self) -> Sessions:
         run = self._run
         if run is None or run.task.done() or run.task.get_loop().is_closed():
             run = self._run = _Run(self._service, self._settings)
@@ -97,7 +98,7 @@ class App:
             await run.ready.wait()
         if run.task.done():
             run.task.result()
-        return run.manager
+        return run.sessions
 
 
 class _Run:
@@ -105,6 +106,7 @@ class _Run:
 
     def __init__(self, service: Service, settings: TransportSecuritySettings) -> None:
         self.manager = StreamableHTTPSessionManager(service.sdk, security_settings=settings)
+        self.sessions = Sessions(self.manager)
         self.ready = asyncio.Event()
         # In an empty context, or the first caller's context variables would reach every later session.
         self.task = asyncio.create_task(self._serve(service), context=contextvars.Context())

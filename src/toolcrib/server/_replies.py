@@ -16,7 +16,7 @@ from .._core.result import BlockResult, ToolResult
 from .._core.rows import RowsResult
 from .._core.schema import as_sent
 from .._core.tool import Tool
-from .._wire.dialect import REPLAYED, ROWS, UNKNOWN
+from .._wire.dialects.base import REPLAYED, ROWS, UNKNOWN
 
 logger = logging.getLogger("toolcrib")
 
@@ -68,9 +68,9 @@ def reply_with(said: Answer, *, to_toolcrib: bool = False) -> types.CallToolResu
     result = said.result
     if isinstance(result, Returned):
         return result._reply
-    reply = types.CallToolResult(content=[types.TextContent(text=said.text)], is_error=result is None)
-    if isinstance(said.error, OutcomeUnknownError):
-        reply.meta = {UNKNOWN: True}
+    if result is None:
+        return failure(said.text, unknown=isinstance(said.error, OutcomeUnknownError))
+    reply = types.CallToolResult(content=[types.TextContent(text=said.text)])
     if isinstance(result, RowsResult) and to_toolcrib:
         reply.meta = {ROWS: result._texts[:], REPLAYED: result.replayed}
     if isinstance(result, BlockResult):
@@ -102,5 +102,5 @@ def as_block(value: Any) -> types.ContentBlock:
     return types.TextContent(text=data.decode())
 
 
-def failure(text: str) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+def failure(text: str, *, unknown: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True, _meta={UNKNOWN: unknown})

@@ -5,6 +5,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Iterable, Sized
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import mcp_types as types
@@ -15,11 +16,13 @@ from pydantic import TypeAdapter
 
 from ..._core.loops import background, run_on
 from ..address import Borrowed, Http, Stdio
+from ..dialects.base import ROWS, UNKNOWN
+from ..dialects.reply import Reply
 from ..faults import NoAnswer, TooLarge, Unusable
-from ..request import Connection, Reply, Request, Turns
+from ..request import Connection, Request, Turns
 from ..settings import Settings
 from .http import Attempt, SessionLost, current_attempt
-from .session import Session
+from .session import UNCHECKED, Session
 
 _UNPARSED: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -65,7 +68,9 @@ class SdkConnection(Connection):
             session = self._session_for(request)
             with session.use():
                 client = await session.client()
-                self._per_user &= session.http is None or session.http.stateful
+                self.server_name, dialect = _name_of(client), self._settings.dialect
+                forgetful = not dialect.has_sessions and self.server_name == dialect.name  # A gateway may not be.
+                self._per_user = session.http is not None and session.http.stateful and not forgetful
                 return await ask(client, request, session)
 
     def _session_for(self, request: Request) -> Session:
@@ -112,7 +117,12 @@ class BorrowedConnection(Connection):
         self._loop = address.loop or asyncio.get_running_loop()
 
     async def send(self, request: Request) -> Any:
+        self.server_name = _name_of(self._session)
         return await run_on(self._loop, ask(self._session, request))
+
+
+def _name_of(client: Any) -> str | None:
+    return client.server_info.name if client.server_info else None
 
 
 async def ask(client: Any, request: Request, session: Session | None = None) -> Any:
@@ -120,7 +130,7 @@ async def ask(client: Any, request: Request, session: Session | None = None) -> 
     request.sent = True
     if request.abandoned:
         raise Unusable("was not asked")
-    attempt = Attempt(request.headers)
+    attempt = Attempt(request.headers, request.method)
     token = current_attempt.set(attempt)
     try:
         with attempt.waiting:
@@ -153,13 +163,16 @@ async def _answer(client: Any, request: Request) -> Any:
     session = client.session if isinstance(client, Client) else client
     result = await session.send_request(kind(method=method, params=params), _UNPARSED)
     if method != "tools/call":
-        return result
+        return {**result, "tools": result[UNCHECKED]} if UNCHECKED in result else result
     encoded = msgspec.json.encode(result)
     _check_size(request, [encoded])
-    return msgspec.json.decode(encoded, type=Reply)
+    if result.get("structuredContent") is None and {ROWS, UNKNOWN}.isdisjoint(result.get("_meta") or ()):
+        with suppress(msgspec.ValidationError):
+            return msgspec.json.decode(encoded, type=Reply)
+    return types.CallToolResult.model_validate(result)  # A gateway has added to it.
 
 
 def _check_size(request: Request, parts: Iterable[Sized]) -> None:
-    """The SDK reads a pipe's lines whole, so there the limit applies only afterwards."""
-    if not isinstance(request.settings.address, Http) and sum(map(len, parts)) > request.settings.max_response_bytes:
+    """A caller's own session has read the whole reply by now."""
+    if isinstance(request.settings.address, Borrowed) and sum(map(len, parts)) > request.settings.max_response_bytes:
         raise TooLarge

@@ -38,8 +38,8 @@ class SessionLost(NotRun):
 class Attempt:
     """One attempt's headers and fate. The SDK carries it to the HTTP client in a context variable."""
 
-    def __init__(self, headers: Mapping[str, str]) -> None:
-        self.headers = headers
+    def __init__(self, headers: Mapping[str, str], method: str = "") -> None:
+        self.headers, self.method = headers, method
         self.waiting = anyio.CancelScope()
         self.fault: Fault | None = None
         self.posts: list[anyio.CancelScope] = []
@@ -84,7 +84,6 @@ for _name in ("mcp.client.sse", "mcp.client.streamable_http"):
 class HttpClient(httpx2.AsyncClient):
     def __init__(self, settings: Settings, address: Http) -> None:
         super().__init__(transport=_Wire(settings, address), auth=settings.auth, timeout=None)
-        self.headers["accept-encoding"] = "identity"  # So that the size limit counts real bytes.
         self.stateful = self._sse = address.sse
         self._query, self._dialect = address.url.query, settings.dialect
         self._posting: set[asyncio.Task[None]] = set()
@@ -194,24 +193,28 @@ class _Wire(httpx2.AsyncHTTPTransport):
             request = httpx2.Request(request.method, url, extensions=request.extensions, **rest)
         response = await super().handle_async_request(request)
         response.headers.pop("set-cookie", None)  # It would reach the next user's call.
-        if request.method == "POST" and isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = _Limited(response.stream, self._limit, current_attempt.get())
-        return response
+        if request.method == "GET" and response.headers.get("content-type", "").startswith("text/event-stream"):
+            return response  # It lasts, so the limit is on each event.
+        headers = [(k, v) for k, v in response.headers.raw if k.lower() != b"content-encoding"]
+        stream = _Limited(response, self._limit, current_attempt.get())
+        return httpx2.Response(response.status_code, headers=headers, stream=stream, extensions=response.extensions)
 
 
 class _Limited(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, limit: int, attempt: Attempt) -> None:
-        self._stream = stream
+    """A reply's body, unpacked and as UTF-8, up to the limit."""
+
+    def __init__(self, response: httpx2.Response, limit: int, attempt: Attempt) -> None:
+        self._response = response
         self._room = limit
         self._attempt = attempt
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._stream:
-            self._room -= len(chunk)
+        async for text in self._response.aiter_text():
+            self._room -= len(chunk := text.encode())
             if self._room < 0:
                 self._attempt.fail(TooLarge())
                 raise httpx2.ReadError("The reply is too large.")
             yield chunk
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        await self._response.aclose()

@@ -1,17 +1,14 @@
 """One SDK session. The SDK's client must be entered and left in one task, so each has an owner task."""
 
 import asyncio
-import os
-import threading
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import Context
-from typing import Any, TextIO
+from typing import Any
 
 import anyio
 from anyio.abc import ObjectReceiveStream
-from mcp import Client, StdioServerParameters, stdio_client
+from mcp import Client
 from mcp.client import advertise
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -24,6 +21,9 @@ from ..address import Http, Stdio
 from ..faults import Denied, Fault, NoAnswer, NotRun, Rejected, TooLarge, Unusable
 from ..settings import Deadline, Settings
 from .http import Attempt, HttpClient, current_attempt
+from .process import Process
+
+UNCHECKED = "toolcrib/tools"
 
 
 class Session:
@@ -36,7 +36,8 @@ class Session:
         self._users = 0
         self._client: Client | None = None
         self.http: HttpClient | None = None
-        self._stderr = _Stderr()
+        address = settings.address
+        self._process = Process(address, settings.max_response_bytes) if isinstance(address, Stdio) else None
         self._handshake = Attempt({})
         self._settled = asyncio.Event()
         self._life = anyio.CancelScope()
@@ -70,17 +71,22 @@ class Session:
         if self._client is not None:
             return self._client
         fault = self._end or NotRun("closed the connection")
-        if isinstance(self._settings.address, Stdio) and not isinstance(fault, Unusable):
-            raise Unusable("stopped before it answered", await self._stderr.last_words())
+        if self._process and self._process.overflowed:
+            raise Unusable("wrote a line that is past max_response_bytes")
+        if self._process and not isinstance(fault, Unusable):
+            raise Unusable("stopped before it answered", await self._process.last_words())
         if isinstance(fault, Rejected | TooLarge):
             raise Unusable(f"refused the MCP handshake ({fault})")
         raise NotRun(*fault.args) if isinstance(fault, NoAnswer) else fault
 
     async def why_closed(self, *, writing: bool) -> Fault:
-        if isinstance(self._settings.address, Stdio):
-            return NoAnswer("stopped", await self._stderr.last_words())
-        # An oversized event ends an SSE stream for all who share it, and may have been anyone's reply.
-        if self.retired and self._users == 1 and not writing:
+        # An oversized line or event ends the stream for all who share it, and may have been anyone's reply.
+        alone = self._users == 1 and not writing
+        if self._process and self._process.overflowed:
+            return TooLarge() if alone else NoAnswer("wrote a line that is past max_response_bytes")
+        if self._process:
+            return NoAnswer("stopped", await self._process.last_words())
+        if self.retired and alone:
             await asyncio.wait([self.task], timeout=0.1)
             if isinstance(self._end, TooLarge):
                 return self._end
@@ -103,6 +109,7 @@ class Session:
                         extensions=[advertise(name, {}) for name in settings.dialect.extensions] or None,
                         cache=None,  # It ignores headers, and would keep a listing for five minutes.
                         validate_tool_results=False,
+                        middleware=[_spare_tools],
                     ) as self._client:
                         handshake.finished, handshake.odd_reply = True, None
                         self._settled.set()
@@ -120,11 +127,8 @@ class Session:
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         address, limit = self._settings.address, self._settings.max_response_bytes
-        if isinstance(address, Stdio):
-            command, *args = address.argv
-            cwd = None if address.cwd is None else os.fspath(address.cwd)
-            parameters = StdioServerParameters(command=command, args=args, env=dict(address.env), cwd=cwd)
-            return self._stderr.capture(lambda pipe: stdio_client(parameters, pipe))
+        if self._process:
+            return self._process.streams()
         assert isinstance(address, Http)
         http = self.http = HttpClient(self._settings, address)
         # The client adds the query itself, out of sight of the logs.
@@ -132,12 +136,20 @@ class Session:
         if address.sse:
             return sse_client(url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=limit)
         await stack.enter_async_context(http)
-        return streamable_http_client(url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True)
+        return streamable_http_client(url, http_client=http, max_sse_event_size=limit, keep_open_on_network_error=True)
 
     @asynccontextmanager
     async def _watch(self, transport: Any) -> AsyncIterator[Any]:
         async with transport as (read, write):
             yield _Watched(read, self.retire), write
+
+
+async def _spare_tools(message: Any, send: Any) -> Any:
+    """Move the tools of our listing out of the way of the SDK's check, which would fail them all for one."""
+    result = await send(message)
+    if message.method == "tools/list" == current_attempt.get().method:
+        return {**result, "tools": [], UNCHECKED: result["tools"]}
+    return result
 
 
 class _Watched(ObjectReceiveStream[Any]):
@@ -156,29 +168,3 @@ class _Watched(ObjectReceiveStream[Any]):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-
-class _Stderr:
-    """The end of a subprocess's stderr, which is usually the only account of why it stopped."""
-
-    def __init__(self) -> None:
-        self._lines: deque[str] = deque(maxlen=10)
-        self._ended = threading.Event()
-
-    @asynccontextmanager
-    async def capture(self, start: Callable[[TextIO], Any]) -> AsyncIterator[Any]:
-        reader, writer = os.pipe()
-        threading.Thread(target=self._read, args=[reader], name="toolcrib-stderr", daemon=True).start()
-        with os.fdopen(writer, "w") as pipe:
-            async with start(pipe) as streams:
-                pipe.close()  # The process has its own copy, and the reader must see that one close.
-                yield streams
-
-    def _read(self, descriptor: int) -> None:
-        with os.fdopen(descriptor, errors="replace") as pipe:
-            self._lines.extend(iter(lambda: pipe.readline(2000), ""))
-        self._ended.set()
-
-    async def last_words(self) -> str:
-        await asyncio.to_thread(self._ended.wait, 0.5)
-        return "".join(self._lines.copy()).strip()[-2000:]

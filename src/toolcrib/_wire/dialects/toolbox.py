@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from .._core.errors import AuthError, SelectionError, ToolcribError
-from .._core.result import Texts, ToolResult
-from .._core.rows import RowsResult
-from .._mcp.definition import Definition
-from .._wire.dialect import Dialect, unknown
-from .._wire.faults import Denied, NoAnswer, Rejected
-from .._wire.request import Reply, Request
+from ..._core.errors import AuthError, SelectionError, ToolcribError
+from ..._core.result import Texts, ToolResult
+from ..._core.rows import RowsResult
+from ..faults import Denied, NoAnswer, Rejected
+from ..request import Request
+from .base import Dialect, unknown
+from .reply import Reply
 from .sources import NO_ROWS, PREFIX, Meaning, for_model, meaning
 
 EXTENSION = "com.google.cloud/toolbox.v1"
@@ -20,7 +20,7 @@ EXTENSION = "com.google.cloud/toolbox.v1"
 _BAD_TOKEN = "provided parameters were invalid: error parsing authenticated parameter"
 _EXPLAINED = re.compile(rb'\{"jsonrpc":"2.0","id":[^,]+,"error":\{"code":-32603,"message":"' + PREFIX.encode())
 _FAILED_COMMAND = '"error from executing command at index {}: '
-_MOST_COMMANDS = 16
+_MOST_COMMANDS = 16  # Only a short result can be a Redis tool's, and so in part a failure.
 _UNAVAILABLE = "The tool could not use its database."
 _GONE = re.compile(r"toolset does not exist|invalid (tool|group) name: ")
 
@@ -28,19 +28,6 @@ _GONE = re.compile(r"toolset does not exist|invalid (tool|group) name: ")
 def is_gone(error: Rejected) -> bool:
     """Whether the server says that it has no such tool or toolset."""
     return _GONE.match(str(error)) is not None
-
-
-def define(entry: dict[str, Any], toolset: str | None) -> Definition:
-    """Read one entry of a listing, with the credentials that it needs."""
-    definition = Definition.of(entry, toolset)
-    if meta := entry.get("_meta"):  # The two eras of the protocol have different keys.
-        required = meta.get("com.google.cloud/authInvoke") or meta.get("toolbox/authInvoke") or ()
-        claims = meta.get("com.google.cloud/authParam") or meta.get("toolbox/authParam") or {}
-        definition.tokens = tuple(tuple(services) for services in (required, *claims.values()) if services)
-        definition.claimed = claims.keys()
-    if secure := entry.get("secureInputSchema"):
-        definition.secure = {name: name in (secure.get("required") or ()) for name in secure["properties"]}
-    return definition
 
 
 class ToolboxDialect(Dialect):
@@ -52,16 +39,16 @@ class ToolboxDialect(Dialect):
     raw_calls = True
     serial_on_pipe = True
 
-    def read(self, request: Request, answer: Reply) -> ToolResult:
+    def read(self, request: Request, answer: Any) -> ToolResult:
+        if type(answer) is not Reply:  # A gateway's.
+            return super().read(request, answer)
         if answer.is_error:
             text = "\n".join(answer[:])
             if text.startswith(_BAD_TOKEN):
                 raise Denied(text.removeprefix("provided parameters were invalid: "))
             self._check(request, text, meaning(text))
             texts: Texts = []  # It was the source's way of finding nothing.
-        elif answer.starts_with_objects(
-            _MOST_COMMANDS
-        ):  # Only a short result can be a Redis tool's, in part a failure.
+        elif answer.starts_with_objects(_MOST_COMMANDS):
             texts = answer
         else:
             texts = self._unpacked(request, answer[:])
@@ -119,3 +106,6 @@ class ToolboxDialect(Dialect):
         if re.match(PREFIX, str(error)):
             return self._error(request, str(error), meaning(str(error)))
         return super().rejection(request, error)
+
+
+TOOLBOX = ToolboxDialect()

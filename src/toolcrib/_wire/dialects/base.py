@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from .._core.errors import OutcomeUnknownError, ToolcribError, ToolError
-from .._core.result import BlockResult, Style, ToolResult
-from .._core.rows import RowsResult
-from .faults import NOT_RUN, Rejected
-from .request import Request
+from ..._core.errors import OutcomeUnknownError, ToolcribError, ToolError
+from ..._core.result import BlockResult, Style, ToolResult
+from ..._core.rows import RowsResult
+from ..faults import NOT_RUN, Rejected
+from ..request import Request
 
 # What our own gateway adds to a reply's `_meta`, since MCP has no place for them.
 REPLAYED, ROWS, UNKNOWN = "toolcrib/replayed", "toolcrib/rows", "toolcrib/outcomeUnknown"
@@ -19,7 +19,7 @@ class Dialect:
     Attributes:
         extensions: The protocol extensions to advertise.
         has_sessions: Whether it may keep a user's state between requests.
-        raw_calls: Whether calls need fields that the SDK's models drop. The answer is then a `Reply`.
+        raw_calls: Whether calls need fields that the SDK's models drop. An answer of plain text is then a `Reply`.
         serial_on_pipe: Whether over stdio it runs one request at a time, and can cancel none.
     """
 

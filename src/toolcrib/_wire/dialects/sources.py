@@ -59,6 +59,19 @@ _WORDINGS = {
         r"write exception: write errors: |invalid JSON input": Meaning.REJECTED,
         r"\((?:BadValue|FailedToParse|TypeMismatch|Unauthorized)\) ": Meaning.REJECTED,
     },
+    # These four have not been run, so only their plainest refusals are here.
+    "SQL Server": {
+        rf"{_STEP}mssql: (?:Violation of |Cannot insert |The \w+ statement conflicted |Conversion failed "
+        r"|Incorrect syntax |Invalid (?:column|object) name |String or binary data would be truncated)": Meaning.REJECTED,
+    },
+    "Oracle": {
+        r"unable to execute [\w ]+: ORA-(?:00001|009\d\d|01400|01722|0229[012]|12899): ": Meaning.REJECTED,
+    },
+    "Spanner": {
+        r"unable to execute client: (?:unable to parse row: )?"
+        r'spanner: code = "(?:AlreadyExists|InvalidArgument|OutOfRange)"': Meaning.REJECTED,
+    },
+    "BigQuery": {rf"{_STEP}googleapi: Error 400: ": Meaning.REJECTED},
     "HTTP": {
         r"unexpected status code: (?!408|499)4\d\d\b": Meaning.REJECTED,
         # Go repeats a GET by itself, and makes one of a redirected POST.
