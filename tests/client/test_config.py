@@ -261,6 +261,7 @@ def test_file_that_is_nested_too_deeply(load, depth, comment):
 def test_deep_value_in_a_file_with_comments_is_read(load):
     entry = f'{{"url": "{URL}", "dev": {"[" * 60}{"]" * 60}, /* "a": // */ }}'
     assert list(load(f'// "\n{{"mcpServers": {{"a, }} // b": {entry},}}}}').servers) == ["a, } // b"]
+    assert list(load(f'{{"mcpServers": {{"a\nhttps://b": {entry}}}}}').servers) == ["a\nhttps://b"]
 
 
 SCRAPS = ["{", "}", "[", "]", ",", ":", '"', "//", "/*", "*/", "\n", "\\", "${", "null", "1", '"url"', '"a"', "\0"]

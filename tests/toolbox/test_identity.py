@@ -276,12 +276,13 @@ def test_secure_value_is_blanked_however_it_is_quoted_and_nothing_else_is(secret
 
 
 @pytest.mark.parametrize("guess", ["ana bob eve", "bob"])
-async def test_error_does_not_confirm_a_guess_at_a_bound_value(own_lab, guess):
-    lab = own_lab([labs.tool("find", "SELECT $1::text, $2::text::int", labs.param("guest"), labs.param("id"))])
+@pytest.mark.parametrize("echoed", ["$1::text, $2::text::int", "$1::text::int, $2::text"])
+async def test_error_does_not_confirm_a_guess_at_a_bound_value(own_lab, guess, echoed):
+    lab = own_lab([labs.tool("find", f"SELECT {echoed}", labs.param("guest"), labs.param("id"))])
     said = set()
     for guest in ("bob", "zed"):
         async with lab.toolkit(bound_params={"guest": guest}) as toolbox:
-            with pytest.raises(ToolError, match=f'"{guess}"') as raised:
+            with pytest.raises(ToolError, match=r'type integer: "\*\*\*"') as raised:
                 await toolbox.call("find", {"id": guess})
         said.add(raised.value.for_model)
     assert len(said) == 1

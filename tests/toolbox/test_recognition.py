@@ -11,6 +11,7 @@ from tests.support.canned import AS_TOOLBOX, READ, WRITE, canned, envelope, text
 from tests.support.proxy import proxy_to
 from toolcrib import (
     ArgumentError,
+    ConnectError,
     MCPClient,
     MCPServer,
     MCPToolbox,
@@ -100,3 +101,32 @@ async def test_gateway_that_keeps_toolsets_apart_serves_one():
     with canned(listing=listing) as server:
         async with MCPToolbox(server.url, "read") as toolbox:
             assert list(toolbox.functions) == ["read"]
+
+
+async def test_gateway_that_is_too_busy_to_be_checked_is_not_trusted():
+    async def listing(request, message):
+        return {"tools": [READ, WRITE]} if request.path == "/mcp/read" else web.Response(status=429)
+
+    with canned(listing=listing) as server, pytest.raises(ConnectError, match="429"):
+        await MCPToolbox(server.url, "read").connect()
+
+
+async def test_proxy_that_streams_a_slow_answer_unasked():
+    async def listing(request, message):
+        return {"tools": [WRITE], "_meta": AS_TOOLBOX}
+
+    async def call(request, message):
+        return web.Response(text=f": ping\n\ndata: {envelope(message, text('{}'))}\r\n\r\n")
+
+    with canned(listing=listing, call=call) as server:
+        assert (await MCPToolbox(server.url).call("write")).rows == [{}]
+
+
+async def test_failure_that_a_gateway_adds_to_still_means_what_toolbox_said():
+    async def call(request, message):
+        lost = "error processing request: unable to execute query: read tcp 10.0.0.5:4000->10.0.0.9:5432: reset"
+        return text(lost) | {"isError": True, "structuredContent": {"error": "x"}}
+
+    with canned(call=call) as server, pytest.raises(OutcomeUnknownError) as raised:
+        await MCPToolbox(server.url).call("write")
+    assert "10.0.0" not in raised.value.for_model

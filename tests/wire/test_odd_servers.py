@@ -25,6 +25,9 @@ def taking(**schema):
         1,
         {},
         {"name": 7},
+        {"name": "odd", "annotations": {"readOnlyHint": "maybe"}},
+        {"name": "odd", "_meta": "x"},
+        taking(**{"$schema": 5}),
         {"name": "odd", "inputSchema": "none"},
         {"name": "odd", "description": ["a"]},
         taking(properties=["a"]),
@@ -82,6 +85,18 @@ async def test_parameter_that_providers_refuse_gets_an_alias():
     assert [call["arguments"] for call in server.calls] == sent
 
 
+async def test_tool_from_before_a_refresh_sends_the_parameter_that_it_showed():
+    with canned([taking(properties={"price<": STRING})]) as server:
+        async with MCPTools(url=server.url) as tools:
+            old, server.tools = tools.functions["odd"], [taking(properties={"price>": STRING, "price<": STRING})]
+            await tools.refresh_tools()
+            await old.call({"price": "5"})
+    assert (server.calls[0]["arguments"], "price" in tools.functions["odd"].parameters["properties"]) == (
+        {"price<": "5"},
+        False,
+    )
+
+
 @pytest.mark.parametrize(("count", "warnings"), [(128, 0), (129, 1)])
 async def test_more_tools_than_providers_take_get_one_warning(count, warnings, caplog):
     with canned([{"name": f"t{n}"} for n in range(count)]) as server:
@@ -90,10 +105,11 @@ async def test_more_tools_than_providers_take_get_one_warning(count, warnings, c
     assert caplog.text.count("refuse more than 128") == warnings
 
 
-@pytest.mark.parametrize(("charset", "read"), [(None, "caf\ufffd"), ("latin-1", "café")])
-async def test_latin_1_byte_in_the_reply_to_a_write(charset, read):
+@pytest.mark.parametrize("charset", [None, "latin-1"])
+@pytest.mark.parametrize(("encoding", "read"), [("latin-1", "caf\ufffd"), ("utf-8", "café")])
+async def test_latin_1_in_the_reply_to_a_write(charset, encoding, read):
     async def call(request, message):
-        body = envelope(message, text("café")).encode("latin-1")
+        body = envelope(message, text("café")).encode(encoding)
         return web.Response(body=body, content_type="application/json", charset=charset)
 
     with canned(call=call) as server:

@@ -63,8 +63,10 @@ _TYPES = {
 }
 _VARIABLE = re.compile(r"\$\$\{|\$\{([^{}]*)\}|\$\{")
 _BARE_VARIABLE = re.compile(r"^(Bearer )?\$([A-Z_][A-Z0-9_]+)$")
-_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
-_COMMENT, _LAST_COMMA = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)"), re.compile(rf"{_STRING}|,(?=\s*+[]}}])")
+# Each pattern matches strings too, in its first group, so that what is inside them is passed over.
+_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
+_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[]}}])")
 _SETTINGS_FOLDERS = (".cursor", ".gemini", ".roo", ".vscode")
 _TWICE = object()
 

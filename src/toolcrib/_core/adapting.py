@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, Unpack
 
 import msgspec
 
-from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError
+from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError, warn_once
 from .result import ToolResult
 from .tool import Arguments, CallOptions, Tool
 from .toolkit import Toolkit
@@ -129,8 +129,7 @@ def offered(toolkit: Toolkit) -> Mapping[str, Tool]:
     if not (tools := toolkit.functions):
         raise SelectionError(f"The selection from {toolkit.name} has no tool to offer.")
     if len(tools) > MOST_TOOLS:
-        crowded = "%s offers %d tools, and some model providers refuse more than %d. Select fewer."
-        attached(toolkit, lambda: logger.warning(crowded, toolkit.name, len(tools), MOST_TOOLS), MOST_TOOLS)
+        warn_once(f"{toolkit.name} offers {len(tools)} tools, and some model providers refuse more than {MOST_TOOLS}.")
     return tools
 
 

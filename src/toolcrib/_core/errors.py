@@ -14,9 +14,11 @@
 No error is chained to a library's or a provider's exception, because those quote URLs, headers and tokens.
 """
 
+import logging
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 from heapq import nlargest
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 __all__ = ["ArgumentError", "AuthError", "CallTimeoutError", "ConnectError", "OutcomeUnknownError", "RefusedError"]
 __all__ += ["ResponseTooLargeError", "SelectionError", "ToolError", "ToolcribError"]
+
+warn_once = lru_cache(maxsize=1024)(logging.getLogger("toolcrib").warning)
 
 
 class ToolcribError(Exception):
@@ -85,6 +89,7 @@ class ConnectError(ToolcribError):
     """The server is unreachable or does not speak MCP. Nothing was changed."""
 
     _advice = "The tool's server is unavailable. Nothing was changed."
+    _definite = False  # Whether the server turned the request down, and would again.
 
 
 class CallTimeoutError(ToolcribError):

@@ -1,6 +1,7 @@
 """Tool names: legal for every model provider, each one distinct, and spelt rightly in options."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from hashlib import sha256
 from itertools import filterfalse
@@ -31,13 +32,15 @@ def exposed_name(*parts: str | None) -> str:
 
 
 def parameter_aliases(parameters: Collection[str]) -> dict[str, str]:
-    """Return the parameters that a model provider would refuse, each under a name that it takes."""
-    aliases: dict[str, str] = {}
-    for name in filterfalse(_LEGAL_PARAMETER.fullmatch, parameters):
-        letters = re.sub("[\u0300-\u036f]", "", normalize("NFKD", name.replace("ß", "ss")))
-        stem = "_".join(re.findall("[A-Za-z0-9]+", letters))[:55]
-        aliases[stem if stem and stem not in parameters and stem not in aliases else f"{stem}_{digest(name)}"] = name
-    return aliases
+    """Return another name for each parameter whose own a model provider would refuse."""
+    stems = {name: _stem(name) for name in filterfalse(_LEGAL_PARAMETER.fullmatch, parameters)}
+    taken = Counter([*parameters, *stems.values()]) if stems else {}
+    return {name: stem if stem and taken[stem] == 1 else f"{stem}_{digest(name)}" for name, stem in stems.items()}
+
+
+def _stem(name: str) -> str:
+    letters = re.sub("[\u0300-\u036f]", "", normalize("NFKD", name.replace("ß", "ss")))
+    return "_".join(re.findall("[A-Za-z0-9]+", letters))[:55]
 
 
 def names(option: str, given: Names | None) -> tuple[str, ...]:

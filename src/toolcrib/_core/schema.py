@@ -16,7 +16,7 @@ _OPENERS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allO
 def for_model(schema: Schema, hidden: Collection[str] = (), aliases: Mapping[str, str] | None = None) -> Schema:
     """Return a copy without the `hidden` parameters, in a form that model providers accept."""
     shown: Schema = {"type": "object", **_completed(schema)}
-    alias = {name: alias for alias, name in (aliases or {}).items()}.get
+    alias = (aliases or {}).get
     shown["properties"] = {alias(k, k): v for k, v in (shown.get("properties") or {}).items() if k not in hidden}
     if "required" in shown:
         shown["required"] = [alias(name, name) for name in shown["required"] or () if name not in hidden]

@@ -63,7 +63,7 @@ class BoundTool:
         self.secure = {k: v for k, v in bindings.secure_params.items() if k in definition.secure}
         self.providers = (*self.tokens.values(), *self.bound.values(), *self.secure.values())
         self.hidden = {*self.bound, *definition.claimed, *definition.secure}
-        self.aliases = {k: v for k, v in parameter_aliases(definition.properties).items() if v not in self.hidden}
+        self.aliases = {k: v for k, v in parameter_aliases(definition.properties).items() if k not in self.hidden}
         self.lack = [
             f"auth_token_getters={{{services[0]!r}: ...}}"
             for services in dict.fromkeys(definition.tokens)

@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult:
     settings = toolkit._settings
     async with toolkit._life.call:
+        given = call.arguments
+        if tool.aliases:
+            given = renamed(call.tool.name, given, {alias: name for name, alias in tool.aliases.items()})
         tool = toolkit._selection.current(tool)
         if tool.lack:
             raise AuthError(tool.lack_on(settings.label))
         definition = tool.definition
-        given = renamed(definition.name, call.arguments, tool.aliases) if tool.aliases else call.arguments
         arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, given, tool.hidden))
         deadline = Deadline(settings.timeout_seconds)
         providers = (*settings.headers.providers, *tool.providers)

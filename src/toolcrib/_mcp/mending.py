@@ -1,19 +1,17 @@
 """Listings that a model provider would refuse, and with them the whole request. One odd tool spoils only itself."""
 
-import logging
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .._core.errors import warn_once
 from .._core.schema import NAMED, NESTED, Schema
 from .._core.spelling import JSON_TYPES
 
 _TYPES = {kind: kind for kind in JSON_TYPES.values()} | {kind.__name__: name for kind, name in JSON_TYPES.items()}
 _TYPES |= {"long": "integer", "double": "number", "text": "string", "map": "object"}
 _NOT_AT_ROOT = {"allOf", "anyOf", "oneOf", "$ref", "not", "enum"}
-_FIELDS = {"name": str, "title": str, "description": str, "annotations": dict, "inputSchema": dict}
-
-_warn_once = lru_cache(maxsize=1024)(logging.getLogger("toolcrib").warning)
+_FIELDS = {"name": str, "title": str, "description": str, "annotations": dict, "inputSchema": dict, "_meta": dict}
+_HINTS = {"title": str} | dict.fromkeys(["readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"], bool)
 
 
 def mended(tools: Iterable[Any], server: str) -> Iterator[dict[str, Any]]:
@@ -21,7 +19,7 @@ def mended(tools: Iterable[Any], server: str) -> Iterator[dict[str, Any]]:
     for tool in tools:
         flaws: list[str] = []
         try:
-            if not (tool["name"] and all(isinstance(tool.get(key) or kind(), kind) for key, kind in _FIELDS.items())):
+            if not (tool["name"] and _fits(tool, _FIELDS) and _fits(tool.get("annotations") or {}, _HINTS)):
                 raise TypeError
             schema = _node(tool.get("inputSchema") or {}, flaws)
             schema = schema if _NOT_AT_ROOT.isdisjoint(schema) else _as_object(schema, schema)
@@ -29,11 +27,15 @@ def mended(tools: Iterable[Any], server: str) -> Iterator[dict[str, Any]]:
                 raise TypeError
         except (AttributeError, LookupError, TypeError, RecursionError):
             name = str(tool.get("name") if isinstance(tool, dict) else tool)[:128]
-            _warn_once("%s lists %r with a definition that is not valid MCP, so it is left out.", server, name)
+            warn_once("%s lists %r with a definition that is not valid MCP, so it is left out.", server, name)
             continue
         if flaws:
-            _warn_once("The schema of %r on %s has %s, which has been mended.", tool["name"], server, flaws[0])
+            warn_once("The schema of %r on %s has %s, which has been mended.", tool["name"], server, flaws[0])
         yield {**tool, "inputSchema": schema}
+
+
+def _fits(entry: dict[str, Any], kinds: Mapping[str, type]) -> bool:
+    return all(isinstance(entry.get(key), kind | None) for key, kind in kinds.items())
 
 
 def _node(node: Any, flaws: list[str]) -> Any:
@@ -51,7 +53,9 @@ def _node(node: Any, flaws: list[str]) -> Any:
     for key in ("required", "enum"):
         if key in node and not isinstance(node[key], list):
             flaws.append(f"a {type(node.pop(key)).__name__} for {key!r}")
-    if not all(isinstance(name, str) for name in (*node.get("required", ()), node.get("$ref", ""))):
+    if not all(
+        isinstance(name, str) for name in (*node.get("required", ()), node.get("$ref", ""), node.get("$schema", ""))
+    ):
         raise TypeError
     for key in NAMED.intersection(node):
         node[key] = {name: _node({} if child is True else child, flaws) for name, child in (node[key] or {}).items()}

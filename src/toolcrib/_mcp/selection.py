@@ -130,7 +130,7 @@ class Selection:
             self._settings.style,
             self._settings.personal or any(provider.varies for provider in bound.providers),
             self._journal,
-            {name: alias for alias, name in bound.aliases.items()},
+            bound.aliases,
         )
 
     def current(self, bound: BoundTool) -> BoundTool:

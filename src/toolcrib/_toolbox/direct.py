@@ -30,6 +30,7 @@ _META = {
     "io.modelcontextprotocol/clientCapabilities": {"extensions": {EXTENSION: {}}},
 }
 _OUTDATED = re.compile(rb'"(error|message)": ?"(invalid|unsupported) protocol version')
+_EVENT_DATA = re.compile(rb"^data: ?(\{.*)", re.MULTILINE)
 _ids = count(1)
 _encode = msgspec.json.Encoder().encode
 _ENCODED_META = msgspec.Raw(_encode(_META))
@@ -54,6 +55,8 @@ _decode_other = msgspec.json.Decoder(_Envelope[dict[str, Any]]).decode
 
 
 def _opened(body: bytes | bytearray, method: str) -> _Envelope[Any]:
+    if not body.startswith(b"{") and (events := _EVENT_DATA.findall(body)):  # From a proxy that streams even so.
+        body = events[-1]
     try:
         return _decode_reply(body) if method == "tools/call" else _decode_other(body.decode(errors="replace"))
     except (ValueError, RecursionError):
@@ -118,6 +121,7 @@ class DirectConnection(Connection):
         return envelope.result
 
     async def _recognise(self, request: Request, status: int, body: bytes | bytearray, listing: Any) -> None:
+        """Raise `NotToolbox`, unless this answer to a listing is Toolbox's or is no server's at all."""
         if status == 404 or 300 <= status < 400 or (status == 200 and b"jsonrpc" not in body):
             return  # Another connection would fare no better.
         server = listing and (listing.get("_meta") or {}).get("io.modelcontextprotocol/serverInfo")
@@ -130,10 +134,8 @@ class DirectConnection(Connection):
 
     async def _post(self, request: Request, legacy: bool) -> tuple[int, bytes | bytearray]:
         params = request.params
-        headers = {
-            **request.headers,
-            "accept": "application/json",
-        }  # So that a gateway that may stream refuses at once.
+        # A gateway that may stream its answers then refuses the first listing.
+        headers = {**request.headers, "accept": "application/json"}
         headers["mcp-protocol-version"] = _LEGACY if legacy else _CURRENT
         if not legacy:
             params = {**params, "_meta": _META | params["_meta"] if "_meta" in params else _ENCODED_META}

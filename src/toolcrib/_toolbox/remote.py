@@ -34,7 +34,7 @@ class ToolboxRemote(Remote):
         self.toolsets = toolsets
         self._pool = Pool(settings.max_connections, settings.ssl_context)
         self._tool_name = tool_name
-        self._has_toolsets = False
+        self._behind_gateway = self._has_toolsets = False
         self._wants_bearer: bool | None = None
         self._core_clients = cache(core_client)  # aiohttp warns of a session that is dropped before its pool closes.
         http = settings.address if isinstance(settings.address, Http) else None
@@ -67,7 +67,7 @@ class ToolboxRemote(Remote):
 
     async def _resolve(self, request: Request) -> list[Definition]:
         tools = await self._list(request)
-        if self.connection.server_name != TOOLBOX.name:
+        if self._behind_gateway or self.connection.server_name != TOOLBOX.name:
             await self._check_toolsets(request)
             tools = list(mended(tools, self.settings.label))
         discovered = [_define(tool, request.toolset) for tool in tools]
@@ -81,10 +81,13 @@ class ToolboxRemote(Remote):
     async def _check_toolsets(self, request: Request) -> None:
         """A gateway that answers at any path would pass off all of its tools as the toolset."""
         if self._http and request.toolset and not self._has_toolsets:
-            tools = []
-            with suppress(SelectionError, ConnectError):
-                tools = await Remote._list(self, replace(request, toolset=f"no-such-toolset-{token_hex(4)}"))
-            if tools:
+            try:
+                listing = await deliver(self.connection, replace(request, toolset=f"no-such-toolset-{token_hex(4)}"))
+            except (Rejected, AuthError, ConnectError) as error:
+                if isinstance(error, ConnectError) and not error._definite:
+                    raise
+                listing = {}
+            if listing.get("tools"):
                 raise SelectionError(
                     f"{self.settings.label} is not Toolbox itself, and serves tools for any toolset's name, so it "
                     f"can't select {request.toolset!r}. Use include_tools."
@@ -95,7 +98,7 @@ class ToolboxRemote(Remote):
         return self._core_clients(self.settings, self._http, self._pool.lane()[0]) if self._http else None
 
     async def toolset_names(self) -> list[str]:
-        plain = self.settings.auth is None and self.connection.server_name in (None, TOOLBOX.name)
+        plain = self.settings.auth is None and not self._behind_gateway
         direct = DirectConnection(self._http, self._pool) if self._http and plain else None
         try:
             answer = await deliver(direct or self.connection, replace(await self._request("groups/list"), toolset=None))
@@ -129,11 +132,12 @@ class ToolboxRemote(Remote):
 
     async def _list(self, request: Request) -> list[Item]:
         if self._http or request.toolset is None:
-            with suppress(NotToolbox):
+            try:
                 return await super()._list(request)
-            if isinstance(self.connection, DirectConnection):
-                self.connection = self._through_sdk()
-            return await super()._list(request)
+            except NotToolbox:
+                if not self._behind_gateway:
+                    self.connection, self._behind_gateway = self._through_sdk(), True
+            return await self._list(request)
         group = replace(request, method="groups/get", params={"name": request.toolset}, toolset=None)
         try:  # A pipe has no endpoint for each toolset.
             return (await deliver(self.connection, group)).get(request.method.removesuffix("/list")) or []
@@ -163,5 +167,5 @@ def _define(entry: dict[str, Any], toolset: str | None) -> Definition:
         definition.tokens = tuple(tuple(services) for services in (required, *claims.values()) if services)
         definition.claimed = claims.keys()
     if secure := entry.get("secureInputSchema"):
-        definition.secure = {name: name in (secure.get("required") or ()) for name in secure["properties"]}
+        definition.secure = {name: name in (secure.get("required") or ()) for name in secure.get("properties") or ()}
     return definition

@@ -54,33 +54,34 @@ class Request:
         secrets = {value for value in suspects if len(value) >= _SHORTEST_CREDENTIAL}
         secrets |= {value.partition(" ")[2] for value in secrets if re.match(r"(?i)(bearer|basic) ", value)}
         # Blanking a small number, such as a tenant's 1, would garble more than it hides.
-        secrets.update(_texts([*secure, *(value for value in bound.values() if not isinstance(value, int | float))]))
-        secrets.discard("")
-        # An echo of the caller's own value stays whole, since a blank in it would confirm a guess.
-        given = _texts(value for name, value in self.params.get("arguments", {}).items() if name not in bound)
-        echoes = _quoted((value for value in given if any(secret in value for secret in secrets)), text)
-        forms = sorted(echoes | _quoted(secrets, text), key=len, reverse=True)
-        # A short one must stand alone, and not be part of a word, a number or an address.
-        alone = r"(?<!\w)(?<!\d\.){}(?!\w|\.\d)"
-        pattern = "|".join((alone if len(f) < _SHORTEST_CREDENTIAL else "{}").format(re.escape(f)) for f in forms)
-        return re.sub(pattern, lambda found: found[0] if found[0] in echoes else "***", text) if forms else text
+        hidden = set(_texts([*secure, *(value for value in bound.values() if not isinstance(value, int | float))]))
+        text = _blanked(text, secrets | hidden)
+        if not hidden:
+            return text
+        # The caller's own strings go too. If only a right guess at a hidden value were blanked, that would confirm it.
+        given = _texts(
+            (v for name, v in self.params.get("arguments", {}).items() if name not in bound), only_strings=True
+        )
+        return _blanked(text, {_blanked(value, secrets | hidden) for value in given})
 
 
-def _quoted(values: Iterable[str], text: str) -> set[str]:
-    """Return these values in each way that a server has written them in `text`."""
-    forms: set[str] = set()
-    for value in values:
+def _blanked(text: str, values: set[str]) -> str:
+    for value in sorted(filter(None, values), key=len, reverse=True):
         in_json = json.dumps(value, ensure_ascii=False)[1:-1]
         in_go = re.sub(r"\\u00([01].)", r"\\x\1", in_json)
-        forms.update(f for f in (value, json.dumps(value)[1:-1], in_json, in_go, repr(value)[1:-1]) if f in text)
-    return forms
+        for form in dict.fromkeys((value, json.dumps(value)[1:-1], in_json, in_go, repr(value)[1:-1])):
+            if len(form) >= _SHORTEST_CREDENTIAL:
+                text = text.replace(form, "***")
+            elif form in text:  # A short one must stand alone, and not be part of a word, a number or an address.
+                text = re.sub(rf"(?<!\w)(?<!\d\.){re.escape(form)}(?!\w|\.\d)", "***", text)
+    return text
 
 
-def _texts(values: Iterable[Any]) -> Iterator[str]:
+def _texts(values: Iterable[Any], *, only_strings: bool = False) -> Iterator[str]:
     for value in values:
         if isinstance(value, Mapping | list):
-            yield from _texts(value.values() if isinstance(value, Mapping) else value)
-        else:
+            yield from _texts(value.values() if isinstance(value, Mapping) else value, only_strings=only_strings)
+        elif isinstance(value, str) or not only_strings:
             yield value if isinstance(value, str) else json.dumps(value)
 
 

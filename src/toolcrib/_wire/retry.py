@@ -7,7 +7,7 @@ from typing import Any
 
 from .._core import errors
 from .address import Stdio
-from .faults import Denied, Fault, NoAnswer, NotRun, Rejected, TooLarge
+from .faults import Denied, Fault, NoAnswer, NotRun, Rejected, TooLarge, Unusable
 from .request import Connection, Request
 
 ATTEMPTS = 5
@@ -82,4 +82,6 @@ def _error(request: Request, fault: Fault, may_have_run: bool) -> Exception:
         )
     local = isinstance(request.settings.address, Stdio)
     advice = "Check the command." if local else "Check the address, and that the server is running."
-    return errors.ConnectError(f"{server} {reason}. Nothing was changed. {advice}{stderr}")
+    failure = errors.ConnectError(f"{server} {reason}. Nothing was changed. {advice}{stderr}")
+    failure._definite = isinstance(fault, Unusable)
+    return failure

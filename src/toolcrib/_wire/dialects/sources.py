@@ -62,7 +62,7 @@ _WORDINGS = {
     # These four have not been run, so only their plainest refusals are here.
     "SQL Server": {
         rf"{_STEP}mssql: (?:Violation of |Cannot insert |The \w+ statement conflicted |Conversion failed "
-        r"|Incorrect syntax |Invalid (?:column|object) name |String or binary data would be truncated)": Meaning.REJECTED,
+        r"|Incorrect syntax |Invalid (?:column|object) name |String or binary data would )": Meaning.REJECTED,
     },
     "Oracle": {
         r"unable to execute [\w ]+: ORA-(?:00001|009\d\d|01400|01722|0229[012]|12899): ": Meaning.REJECTED,

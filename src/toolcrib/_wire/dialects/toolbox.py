@@ -11,7 +11,7 @@ from ..._core.result import Texts, ToolResult
 from ..._core.rows import RowsResult
 from ..faults import Denied, NoAnswer, Rejected
 from ..request import Request
-from .base import Dialect, unknown
+from .base import UNKNOWN, Dialect, unknown
 from .reply import Reply
 from .sources import NO_ROWS, PREFIX, Meaning, for_model, meaning
 
@@ -40,10 +40,11 @@ class ToolboxDialect(Dialect):
     serial_on_pipe = True
 
     def read(self, request: Request, answer: Any) -> ToolResult:
-        if type(answer) is not Reply:  # A gateway's.
+        from_gateway = type(answer) is not Reply
+        if from_gateway and (not answer.is_error or UNKNOWN in (answer.meta or ())):
             return super().read(request, answer)
         if answer.is_error:
-            text = "\n".join(answer[:])
+            text = "\n".join([getattr(block, "text", "") for block in answer.content] if from_gateway else answer[:])
             if text.startswith(_BAD_TOKEN):
                 raise Denied(text.removeprefix("provided parameters were invalid: "))
             self._check(request, text, meaning(text))

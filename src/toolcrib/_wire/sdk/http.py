@@ -2,6 +2,7 @@
 status, whether a request left, and a reply that is too large."""
 
 import asyncio
+import codecs
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
@@ -85,7 +86,7 @@ class HttpClient(httpx2.AsyncClient):
     def __init__(self, settings: Settings, address: Http) -> None:
         super().__init__(transport=_Wire(settings, address), auth=settings.auth, timeout=None)
         self.stateful = self._sse = address.sse
-        self._query, self._dialect = address.url.query, settings.dialect
+        self._query, self._settings = address.url.query, settings
         self._posting: set[asyncio.Task[None]] = set()
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
@@ -132,7 +133,7 @@ class HttpClient(httpx2.AsyncClient):
                 suspect = response.status_code == 400 and "mcp-session-id" in request.headers
                 if suspect and _NO_SESSION.match(await response.aread()):
                     attempt.fail(SessionLost())
-                explained = response.status_code == 500 and self._dialect.explains(await response.aread())
+                explained = response.status_code == 500 and self._settings.dialect.explains(await response.aread())
             except (httpx2.ConnectError, httpx2.ProxyError) as error:
                 attempt.fail(connect_fault(error))
             except httpx2.HTTPError:
@@ -201,7 +202,7 @@ class _Wire(httpx2.AsyncHTTPTransport):
 
 
 class _Limited(httpx2.AsyncByteStream):
-    """A reply's body, unpacked and as UTF-8, up to the limit."""
+    """A reply's body, unpacked, up to the limit."""
 
     def __init__(self, response: httpx2.Response, limit: int, attempt: Attempt) -> None:
         self._response = response
@@ -209,12 +210,14 @@ class _Limited(httpx2.AsyncByteStream):
         self._attempt = attempt
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for text in self._response.aiter_text():
-            self._room -= len(chunk := text.encode())
+        as_json = self._response.headers.get("content-type", "").startswith("application/json")
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        async for chunk in self._response.aiter_bytes():
+            self._room -= len(chunk)
             if self._room < 0:
                 self._attempt.fail(TooLarge())
                 raise httpx2.ReadError("The reply is too large.")
-            yield chunk
+            yield decode(chunk).encode() if as_json else chunk  # The SDK fails a whole reply for one stray byte.
 
     async def aclose(self) -> None:
         await self._response.aclose()
