@@ -6,12 +6,13 @@ import logging
 import os
 import warnings
 
-from benchmarks import frameworks, interfaces, journals, peers, report
+from benchmarks import frameworks, interfaces, journals, peers, policy, report
 from benchmarks.server import servers
 
 PEERS = [peers.calls, peers.concurrency, peers.connects, peers.users, peers.large, peers.tokens, peers.shapes]
 PAIRS = [
     interfaces.api,
+    policy.policy,
     journals.journals,
     frameworks.frameworks,
     interfaces.transports,

@@ -59,13 +59,14 @@ def toolbox_url(given: str | None) -> Iterator[str]:
 
 @app.command()
 def agent(guest: Guest = "alice", url: Url = None) -> None:
-    """Chat with a booking assistant that asks before each write."""
-    from demo.agent import chat
+    """Chat with a booking assistant that asks before a long stay. The guest maria is a manager."""
+    from demo.agent import POLICY, chat
     from demo.model import chosen_model
+    from toolcrib import MCPToolbox
 
     model = chosen_model()
     with toolbox_url(url) as toolbox:
-        chat(toolbox, model, guest)
+        chat(MCPToolbox(toolbox, **POLICY), model, guest)
 
 
 @app.command()

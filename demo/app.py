@@ -13,16 +13,17 @@ from agno.os import AgentOS
 from agno.os.authz import Authorization
 from fastapi import FastAPI
 
-from demo.agent import hotel_agent
+from demo.agent import POLICY, hotel_agent
 from demo.workflow import booking_workflow
+from toolcrib import MCPToolbox
 
 
 def hotel_app(url: str, database_url: str, model: Model, key: str) -> FastAPI:
     engine = sqlalchemy.create_engine(sqlalchemy.make_url(database_url).set(drivername="postgresql+psycopg"))
     db = PostgresDb(db_engine=engine)
-    # AgentOS connects the toolkits as it starts, and all guests share them.
+    # All guests share the toolkits.
     return AgentOS(
-        agents=[hotel_agent(url, model, db)],
+        agents=[hotel_agent(MCPToolbox(url, **POLICY), model, db)],
         workflows=[booking_workflow(url, model, db)],
         db=db,
         authorization=Authorization(verification_keys=[key], algorithm="HS256"),
@@ -41,7 +42,7 @@ def serve(url: str, database_url: str, model: Model, listener: socket.socket) ->
     key = secrets.token_urlsafe(32)
     app = hotel_app(url, database_url, model, key)
     host, port = listener.getsockname()
-    for guest in ("alice", "bob"):
+    for guest in ("alice", "bob", "maria"):
         print(f"{guest.upper()}={token_for(guest, key)}")
     print(
         f"curl -s http://{host}:{port}/agents/concierge/runs -F stream=false -F 'message=What have I booked?' "

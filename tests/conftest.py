@@ -1,4 +1,6 @@
+import json
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +18,7 @@ from tests.support import lab as labs
 from tests.support import sample_server
 from tests.support.model import scripted_model
 from tests.support.proxy import proxy_to
+from toolcrib._cli import main
 
 os.environ.update(AGNO_TELEMETRY="false", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -171,3 +174,31 @@ def sample_sse():
 def model():
     with scripted_model() as scripted:
         yield scripted
+
+
+@pytest.fixture
+def toolcrib(capsys, monkeypatch):
+    """Runs the command in this process. With `columns`, its output goes to a terminal that wide."""
+
+    def run(*words, columns=None):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["toolcrib", *map(str, words)])
+            if columns:
+                patch.setenv("COLUMNS", str(columns))
+                patch.setattr(sys.stdout, "isatty", lambda: True)
+            with pytest.raises(SystemExit) as ended:
+                main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(**servers):
+        path = tmp_path / "mcp.json"
+        path.write_text(json.dumps({"mcpServers": servers}))
+        return path
+
+    return write

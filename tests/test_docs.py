@@ -17,6 +17,10 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_runs(hotel, hotel_db, model, tmp_path, name):
+    if '"tools.lock"' in EXAMPLES[name]:
+        command = re.search("^toolcrib (lock .*)", (ROOT / "docs/policy.md").read_text(), re.M)[1]
+        words = command.replace("http://127.0.0.1:5001", hotel.url).split()
+        subprocess.run([sys.executable, "-m", "toolcrib", *words], cwd=tmp_path, check=True)
     script = tmp_path / "example.py"
     script.write_text(EXAMPLES[name].replace("http://127.0.0.1:5001", hotel.url))
     env = {**os.environ, "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "unused"}

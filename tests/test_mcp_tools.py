@@ -7,7 +7,8 @@ from mcp_types import CallToolResult, TextContent
 
 from tests.support import sample_server
 from toolcrib import ArgumentError, CallTimeoutError, ConnectError, MCPToolbox, MCPTools, ToolError
-from toolcrib._core.result import BlockResult, Style
+from toolcrib._core.blocks import BlockResult
+from toolcrib._core.result import Style
 
 
 @pytest.fixture(scope="module", params=["stdio", "http", "http-auto", "sse"])

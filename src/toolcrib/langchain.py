@@ -2,25 +2,40 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from copy import deepcopy
 from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-from ._core.adapting import CUT_SHORT, Answer, Attachment, answer, connected_tools, needs_extra, remember
+from ._core.adapting import (
+    CUT_SHORT,
+    Answer,
+    Attachment,
+    answer,
+    check_toolkit,
+    connected_tools,
+    needs_extra,
+    offered,
+    refuse_options,
+    remember,
+)
+from ._core.errors import SelectionError
 from ._core.loops import run_sync
+from ._core.names import digest
 from ._core.tool import Position, Tool
-from ._core.toolkit import Toolkit
+from ._core.toolkit import Derived, Toolkit
 
 with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain.messages import AIMessage, HumanMessage
     from langchain.tools import BaseTool, InjectedToolArg, ToolException, ToolRuntime
+    from langgraph.func import task
     from langgraph.runtime import get_runtime
     from langgraph.types import interrupt
 
-__all__ = ["as_tools"]
+__all__ = ["as_middleware", "as_tools"]
 
 logger = logging.getLogger("toolcrib")
 
@@ -42,18 +57,66 @@ def as_tools(toolkit: Toolkit) -> list[BaseTool]:
 
     Raises:
         ConnectError: The toolkit is not connected.
+        ValueError: It has `visible` or `refresh_connection`, which need `as_middleware`.
     """
-    return [
-        ToolcribTool(
-            tool,
-            name=tool.name,
-            description=tool.description,
-            args_schema=deepcopy(tool.parameters),
-            response_format="content_and_artifact",
-            handle_tool_error=True,  # An error that escaped would end the run, or have middleware repeat a write.
+    advice = "Use create_agent(middleware=[as_middleware(toolkit)])."
+    refuse_options(toolkit, "as_tools()", visible=advice, refresh_connection=advice)
+    return list(map(ToolcribTool, connected_tools(toolkit)))
+
+
+def as_middleware(toolkit: Toolkit) -> AgentMiddleware[Any, Any]:
+    """Return a middleware for `create_agent`, which gives each model request the tools that its user has just then."""
+    check_toolkit(toolkit)
+    return ToolcribMiddleware(toolkit)
+
+
+class ToolcribMiddleware(AgentMiddleware[Any, Any]):
+    def __init__(self, toolkit: Toolkit) -> None:
+        self._toolkit = toolkit
+        self._tools = Derived(
+            lambda: [toolkit.functions], lambda: {name: ToolcribTool(tool) for name, tool in toolkit.functions.items()}
         )
-        for tool in connected_tools(toolkit)
-    ]
+
+    @property
+    def name(self) -> str:
+        return f"toolcrib-{digest(self._toolkit.name)}"  # It names a node, so each worker must find the same.
+
+    def before_agent(self, state: Any, runtime: Any) -> None:
+        run_sync(self._toolkit.before_run())
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+        await self._toolkit.before_run()
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+        run_sync(self._ready())
+        return handler(self._with_tools(request))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+        await self._ready()
+        return await handler(self._with_tools(request))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        run_sync(self._ready())
+        return handler(self._with_tool(request))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        await self._ready()
+        return await handler(self._with_tool(request))
+
+    async def _ready(self) -> None:
+        if not self._toolkit.initialized:  # A resumed run skips `before_agent`, and may be in another process.
+            await self._toolkit.before_run()
+
+    def _with_tools(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        tools = self._tools.get()
+        for taken in (each.name for each in request.tools if isinstance(each, BaseTool) and each.name in tools):
+            raise SelectionError(f"The agent has another tool named {taken!r}. Give {self._toolkit.name} a prefix.")
+        mine = [tools[name] for name, tool in offered(self._toolkit).items() if tool.visible_to(request.runtime)]
+        return request.override(tools=[*request.tools, *mine])
+
+    def _with_tool(self, request: ToolCallRequest) -> ToolCallRequest:
+        tool = self._tools.get().get(request.tool_call["name"])
+        return request.override(tool=tool) if tool and request.tool is None else request
 
 
 class _Input(BaseModel):
@@ -72,8 +135,14 @@ class ToolcribTool(BaseTool):
 
     _tool: Tool
 
-    def __init__(self, tool: Tool, **fields: Any) -> None:
-        super().__init__(**fields)
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(
+            name=tool.name,
+            description=tool.description,
+            args_schema=deepcopy(tool.parameters),
+            response_format="content_and_artifact",
+            handle_tool_error=True,  # An error that escaped would end the run, or have middleware repeat a write.
+        )
         self._tool = tool
 
     def get_input_schema(self, config: Any = None) -> type[BaseModel]:
@@ -81,40 +150,70 @@ class ToolcribTool(BaseTool):
         return _Input
 
     def _run(self, /, toolcrib_runtime: Injected = None, **arguments: Any) -> Output:
-        return _output(run_sync(self._answer(arguments, toolcrib_runtime)))
+        asks = self._asks(arguments, toolcrib_runtime)
+        return _output(
+            run_sync(self._answer(arguments, toolcrib_runtime, asks if type(asks) is bool else asks.result()))
+        )
 
     async def _arun(self, /, toolcrib_runtime: Injected = None, **arguments: Any) -> Output:
-        return _output(await self._answer(arguments, toolcrib_runtime))
+        asks = self._asks(arguments, toolcrib_runtime)
+        return _output(await self._answer(arguments, toolcrib_runtime, asks if type(asks) is bool else await asks))
 
-    def _answer(self, arguments: dict[str, Any], injected: object) -> Coroutine[Any, Any, Answer]:
-        """Get approval in the caller's own thread, if the tool needs it, and return the call to await."""
-        # Outside a `ToolNode` nothing overwrites this argument, so it could be a model's.
-        runtime = injected if isinstance(injected, ToolRuntime) else None
-        tool, context = self._tool, runtime or get_runtime()
+    def _asks(self, arguments: dict[str, Any], injected: object) -> Any:
+        """Return whether the call needs approval, or the future of a task that decides it."""
+        tool, (runtime, context) = self._tool, _runtimes(injected)
+        if tool._always_asks or not tool.requires_confirmation:
+            return tool.requires_confirmation
+
+        def needs_confirmation() -> bool:
+            return tool.needs_confirmation(arguments, context=context, run_id=_run_id(runtime))
+
+        # A task's result is kept through a resume. Asked again, a predicate might let a rejected call through.
+        return task(needs_confirmation)() if runtime else needs_confirmation()
+
+    def _answer(self, arguments: dict[str, Any], injected: object, asks: bool) -> Coroutine[Any, Any, Answer]:
+        """Get approval in the caller's own thread, if the call needs it, and return the call to await."""
+        tool, (runtime, context) = self._tool, _runtimes(injected)
         if runtime and _is_cut_short(runtime, writing=not tool.read_only):
             raise ToolException(f"Error: {CUT_SHORT}")
-        if tool.requires_confirmation:
+        if asks:
             _confirm(self.name, arguments, runtime)
-        prompt = next((m for m in _messages(runtime) if isinstance(m, HumanMessage)), None) if runtime else None
-        position = None if tool.read_only or context is None else _position(context, prompt, arguments)
-        return answer(tool, arguments, context=context, run_id=prompt.id if prompt else None, position=position)
+        position = None if tool.read_only or context is None else _position(context, _prompt(runtime), arguments)
+        return answer(tool, arguments, context=context, run_id=_run_id(runtime), position=position)
+
+
+def _runtimes(injected: object) -> tuple[ToolRuntime[Any, Any] | None, Any]:
+    """Return a `ToolNode`'s runtime, and the context for providers."""
+    # Outside a `ToolNode` nothing overwrites this argument, so it could be a model's.
+    return (injected, injected) if isinstance(injected, ToolRuntime) else (None, get_runtime())
+
+
+def _prompt(runtime: ToolRuntime[Any, Any] | None) -> HumanMessage | None:
+    return next((each for each in _messages(runtime) if isinstance(each, HumanMessage)), None) if runtime else None
+
+
+def _run_id(runtime: ToolRuntime[Any, Any] | None) -> str | None:
+    if prompt := _prompt(runtime):
+        return prompt.id
+    turns = [each.id for each in _messages(runtime) if isinstance(each, AIMessage)] if runtime else []
+    return turns[-1] if turns else None
 
 
 def _position(runtime: Any, prompt: HumanMessage | None, arguments: dict[str, Any]) -> Position | None:
-    if (task := runtime.execution_info) is None:
+    if (step := runtime.execution_info) is None:
         return None
     asking = _asking(runtime) if isinstance(runtime, ToolRuntime) else None
     if not (prompt and asking and asking.id and asking.response_metadata):
         # No model asked, so nothing could ask again if it were held. A retry or a resume runs its node again.
-        scope: object = task.thread_id, task.checkpoint_ns, arguments
-        attempt = repr((task.node_first_attempt_time, task.node_attempt))
+        scope: object = step.thread_id, step.checkpoint_ns, arguments
+        attempt = repr((step.node_first_attempt_time, step.node_attempt))
         return Position(repr(scope), attempt, getattr(runtime, "tool_call_id", None))
     turns = [str(m.id) for m in takewhile(lambda m: m is not prompt, _messages(runtime)) if isinstance(m, AIMessage)]
-    if nodes := [part for part in task.checkpoint_ns.split("|")[:-1] if ":" in part]:  # A graph inside a node.
+    if nodes := [part for part in step.checkpoint_ns.split("|")[:-1] if ":" in part]:  # A graph inside a node.
         # A retry of that node has new tool tasks, in which it runs the same sub-agents.
         scope = nodes[0], [node for node in nodes[1:] if not node.startswith("tools:")], prompt.text
     else:  # With no thread nothing resumes, and a message that is sent again begins another run.
-        scope = task.thread_id or turns[-1:], prompt.id
+        scope = step.thread_id or turns[-1:], prompt.id
     # If its first turn is another, it may be more work, or the same run with its history trimmed.
     sure = remember(_first_turns, hash(repr(scope)), turns[-1:]) == turns[-1:]
     return Position(repr(scope), asking.id, f"{asking.id} {runtime.tool_call_id}", earlier=turns, sure=sure)

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from ._core.adapting import answer, attached, connected_tools, name_of, needs_extra, remember
+from ._core.adapting import answer, attached, connected_tools, name_of, needs_extra, refuse_options, remember
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 from ._journal.store import canonical
@@ -23,7 +23,9 @@ def as_tools(toolkit: Toolkit) -> list[AgentTool]:
 
     Raises:
         ConnectError: The toolkit is not connected.
+        ValueError: It has `refresh_connection`.
     """
+    refuse_options(toolkit, "as_tools()", refresh_connection="Call refresh_tools() and as_tools() for each run.")
     return [_function_tool(toolkit, tool) for tool in connected_tools(toolkit)]
 
 
@@ -52,7 +54,8 @@ def _function_tool(toolkit: Toolkit, tool: Tool) -> FunctionTool:
     paused: OrderedDict[str, str] = OrderedDict()
 
     async def asks(context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-        return bool(remember(paused, call_id, _run(context).id))
+        needs = tool.needs_confirmation(arguments, context=context, run_id=_run(context).id)
+        return needs and bool(remember(paused, call_id, _run(context).id))
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
         run = _run(context, paused.pop(context.tool_call_id, None))
@@ -69,6 +72,6 @@ def _function_tool(toolkit: Toolkit, tool: Tool) -> FunctionTool:
         params_json_schema=deepcopy(tool.parameters),
         on_invoke_tool=invoke,
         strict_json_schema=False,  # Strict mode makes every parameter required, and refuses maps.
-        is_enabled=lambda context, agent: tool.name in toolkit.functions,
+        is_enabled=lambda context, agent: tool.name in toolkit.functions and tool.visible_to(context),
         needs_approval=tool.requires_confirmation and asks,
     )

@@ -56,6 +56,7 @@ class ToolcribToolset(AbstractToolset[Any]):
         return {
             name: ToolsetTool(toolset=self, tool_def=_define(tool), max_retries=ctx.max_retries, args_validator=_PARSER)
             for name, tool in offered(self._toolkit).items()
+            if tool.visible_to(ctx)
         }
 
     async def call_tool(
@@ -64,11 +65,12 @@ class ToolcribToolset(AbstractToolset[Any]):
         if (current := self._toolkit.functions.get(name)) is None:  # Another run's refresh has dropped it.
             raise ToolFailed(SelectionError().for_model)
         # The definition asks too, but a `prepare` function or a refresh may have come between.
-        if current.requires_confirmation and not ctx.tool_call_approved:
+        run_id = _run_id(ctx)
+        if not ctx.tool_call_approved and current.needs_confirmation(tool_args, context=ctx, run_id=run_id):
             raise ApprovalRequired
         position = None if current.read_only else _position(ctx)
         given = "" if position and not tool_args and _is_cut_short(ctx) else tool_args
-        said = await answer(current, given, context=ctx, run_id=_run_id(ctx), position=position)
+        said = await answer(current, given, context=ctx, run_id=run_id, position=position)
         if said.failed:
             raise ToolFailed(said.text)
         text, images, others = said.for_chat()
@@ -136,7 +138,7 @@ def _define(tool: Tool) -> ToolDefinition:
         description=tool.description,
         parameters_json_schema=deepcopy(tool.parameters),  # One run's `prepare` function may edit it in place.
         strict=False,  # Left to guess, Pydantic AI closes free-form objects.
-        kind="unapproved" if tool.requires_confirmation else "function",
+        kind="unapproved" if tool._always_asks else "function",
         annotations=ToolAnnotations(
             read_only=hint("readOnlyHint"),
             destructive=hint("destructiveHint"),

@@ -40,6 +40,7 @@ class Outcome:
 
 class Driver:
     takes_a_list = False
+    refuses = ()
 
     def __init__(self, url, sync=False):
         self.url, self.sync = url, sync
@@ -93,6 +94,7 @@ class PydanticAI(Driver):
 
 class LangChain(Driver):
     takes_a_list = True
+    refuses = ("visible", "refresh_connection")
     user = staticmethod(lambda runtime: runtime.context["user"])
 
     def model(self):
@@ -120,8 +122,17 @@ class LangChain(Driver):
         return Outcome(None if pending else state["messages"][-1].text, state, pending, thread)
 
 
+class LangChainMiddleware(LangChain):
+    takes_a_list, refuses = False, ()
+
+    def agent(self, toolkit, can_pause=True):
+        saver = InMemorySaver() if can_pause else None
+        return create_agent(self.model(), middleware=[toolcrib.langchain.as_middleware(toolkit)], checkpointer=saver)
+
+
 class OpenAIAgents(Driver):
     takes_a_list = True
+    refuses = ("refresh_connection",)
     user = staticmethod(lambda context: context.context["user"])
 
     def agent(self, toolkit, can_pause=True):
@@ -147,12 +158,16 @@ class OpenAIAgents(Driver):
 
 
 class Agno(Driver):
+    refuses = ("visible",)
     user = staticmethod(lambda context: context.user_id)
 
     def agent(self, toolkit, can_pause=True):
         client = openai.OpenAI(base_url=self.url, api_key="none", http_client=self.sync_http)
         model = OpenAIChat(id="scripted", client=client, async_client=self.client)
-        return AgnoAgent(model=model, tools=[toolcrib.agno.as_toolkit(toolkit)], db=InMemoryDb() if can_pause else None)
+        return AgnoAgent(model=model, db=InMemoryDb() if can_pause else None, **self.tools(toolkit))
+
+    def tools(self, toolkit):
+        return {"tools": [toolcrib.agno.as_toolkit(toolkit)]}
 
     async def run(self, agent, prompt, user="alice"):
         return self.outcome(await self.enter(agent.arun, agent.run, prompt, user_id=user, session_id=uuid4().hex))
@@ -167,4 +182,12 @@ class Agno(Driver):
         return Outcome(None if calls else output.content, output, [(c.tool_name, c.tool_args) for c in calls])
 
 
-DRIVERS = {"agno": Agno, "pydantic-ai": PydanticAI, "langchain": LangChain, "openai-agents": OpenAIAgents}
+class AgnoFactory(Agno):
+    refuses = ()
+
+    def tools(self, toolkit):
+        return {"tools": toolcrib.agno.as_tool_factory(toolkit), "cache_callables": False}
+
+
+DRIVERS = {"agno": Agno, "agno-factory": AgnoFactory, "pydantic-ai": PydanticAI, "openai-agents": OpenAIAgents}
+DRIVERS |= {"langchain": LangChain, "langchain-middleware": LangChainMiddleware}

@@ -16,7 +16,8 @@ from toolcrib import (
     pydantic_ai,
 )
 from toolcrib._core.adapting import parse_arguments
-from toolcrib._core.result import BlockResult, Style
+from toolcrib._core.blocks import BlockResult
+from toolcrib._core.result import Style
 
 WITHOUT_FRAMEWORKS = """
 import importlib, sys

@@ -176,18 +176,18 @@ async def test_image_stays_an_image(driver, sample_http, model):
 
 
 async def test_refresh_brings_the_new_selection_and_keeps_confirmation(driver, lab, proxy, notes, model):
-    options = {"refresh_connection": True, "require_confirmation": "writes"}
+    options = {"refresh_connection": not driver.takes_a_list, "require_confirmation": "writes"}
     async with lab.toolkit(url=f"{proxy.url}/mcp/read", append_mcp_to_url=False, **options) as toolbox:
         await driver.run(driver.agent(toolbox), "Hello.")
         proxy.prefix, proxy.upstream = "/mcp/read", f"{lab.url}/mcp/write"
         if driver.takes_a_list:
-            await toolbox.before_run()
+            await toolbox.refresh_tools()
         paused = await driver.run(driver.agent(toolbox), script(insert("new")))
     assert [offered.keys() for offered in model.offered] == [{"rows", "echo"}, {"insert", "echo"}]
     assert (paused.pending, notes()) == ([insert("new")], [])
 
 
-@pytest.mark.parametrize("framework", ["agno", "pydantic-ai"])
+@pytest.mark.parametrize("framework", ["agno", "agno-factory", "pydantic-ai", "langchain-middleware"])
 @pytest.mark.parametrize("closed", [False, True])
 async def test_parameter_renamed_between_unconnected_runs_fails_the_next(driver, own_lab, model, closed):
     def tools(second):

@@ -31,7 +31,7 @@ def test_tools_show_parameters_effect_and_auth(toolcrib, lab):
         "insert  (writes)\n  The insert tool.\n    note  string  The note.\n",
         "    size   integer  The size. Default: 7.\n",
         "    ratio  number   The ratio. Optional.\n",
-        "whoami  (read-only)\n  The whoami tool.\n  Token from: login\n  Not offered until that is given.\n\n",
+        "whoami  (read-only)\n  The whoami tool.\n  Token from: login\n  Withheld: It needs --token login=...\n\n",
         "  Secure parameters: tenant\n",
         "\n4 tools\n",
     ]:

@@ -12,14 +12,17 @@ from types import SimpleNamespace
 
 import httpx
 import jwt
+import openai
 import pytest
 from agno.models.openai.like import OpenAILike
 from typer.testing import CliRunner
 
 from demo.__main__ import app as commands
+from demo.agent import LOCK, POLICY, chat
 from demo.stack import TOOLS
 from demo.workflow import search_and_book
 from tests.support.model import in_turn, script, scripted_model, text_of
+from toolcrib.testing import FakeToolbox
 
 SEARCH = {"search-hotels-by-name", "search-hotels-by-location", "search-hotels-by-tier"}
 BOOKING = {"book-hotel", "change-booking-dates", "cancel-booking"}
@@ -61,12 +64,13 @@ def test_app_names_a_port_that_is_taken():
     assert (result.exit_code, port in result.output, "--port" in result.output) == (1, True, True)
 
 
-def test_agent_books_for_its_guest_only_after_a_yes(hotel, hotel_db, model):
+def test_agent_books_a_long_stay_for_its_guest_only_after_a_yes(hotel, hotel_db, model):
     cancel_alices = script(("cancel-booking", {"booking_id": 1}))
-    typing = "\n".join([script(BOOK), "n", LIST, script(BOOK), "y", cancel_alices, "y"])
-    chat = demo(model, "agent", "--guest", "dora", "--url", hotel.url, typing=typing)
-    assert (chat.returncode, chat.stderr) == (0, "")
-    refused, booked, cancelled = chat.stdout.split("[y/N]")[1:]
+    long_stay = script(("book-hotel", BOOK[1] | {"check_out": str(ARRIVAL + timedelta(8))}))
+    typing = "\n".join([long_stay, "n", LIST, long_stay, "y", cancel_alices, "y"])
+    session = demo(model, "agent", "--guest", "dora", "--url", hotel.url, typing=typing)
+    assert (session.returncode, session.stderr) == (0, "")
+    refused, booked, cancelled = session.stdout.split("[y/N]")[1:]
     assert ("said no" in refused, "Booked room 1" in booked, "no booking with" in cancelled) == (True, True, True)
     assert new_guests(hotel_db) == ["dora"]
     assert hotel_db.execute("SELECT status FROM bookings WHERE id = 1").fetchone() == ("confirmed",)
@@ -116,8 +120,8 @@ def app(hotel):
         subprocess.Popen(**process(model, "app", *options), stdout=subprocess.PIPE, encoding="utf-8") as server,
     ):
         try:
-            lines = (line.strip() for line in server.stdout if line.startswith(("ALICE=", "BOB=", "curl ")))
-            tokens = dict(next(lines).split("=") for _ in range(2))
+            lines = (line.strip() for line in server.stdout if line.startswith(("ALICE=", "BOB=", "MARIA=", "curl ")))
+            tokens = dict(next(lines).split("=") for _ in range(3))
             curl = shlex.split(next(lines))
             yield SimpleNamespace(url=curl[2].partition("/agents")[0], tokens=tokens, curl=curl, model=model)
         finally:
@@ -159,6 +163,32 @@ def test_app_prints_a_curl_line_that_works(app, hotel_db):
     app.model.plan = lambda request: [("list-my-bookings", {})]
     reply = subprocess.run([*app.curl, "--noproxy", "*"], capture_output=True, check=True, timeout=60)
     assert "Papermakers' Court" in json.loads(reply.stdout)["content"]
+
+
+async def test_manager_is_offered_more_than_a_guest(app, guests):
+    alice, _ = guests
+    await ask(alice, "Hello.")
+    assert "list-all-bookings" not in app.model.offered[-1]
+    alice.headers["authorization"] = f"Bearer {app.tokens['MARIA']}"
+    assert "Ferryman" in (await ask(alice, script(("list-all-bookings", {}))))["content"]
+
+
+def test_lock_file_matches_the_server(hotel, toolcrib):
+    toolsets = [word for name in POLICY["toolsets"] for word in ("--toolset", name)]
+    check = toolcrib("lock", hotel.url, *toolsets, "--file", LOCK, "--check")
+    assert check.status == 0, check.out
+
+
+def test_agent_books_a_short_stay_without_asking(model, monkeypatch, capsys):
+    typed = iter([script(BOOK), ""])
+    monkeypatch.setattr("builtins.input", lambda prompt: next(typed))
+    toolbox = FakeToolbox(LOCK, {"book-hotel": [{"message": "Booked."}]}, **POLICY)
+    with openai.OpenAI(base_url=model.url, api_key="none") as client:
+        chat(toolbox, OpenAILike(client=client), "dora")
+    assert (toolbox.calls, "Booked." in capsys.readouterr().out) == (
+        [("book-hotel", BOOK[1] | {"guest": "dora"})],
+        True,
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -30,6 +30,11 @@ class Options:
     tool: Annotated[Many, Option(metavar="NAME", help="Only this tool. Repeat it for more.")] = None
     read_only: Annotated[bool, Option("--read-only", help="Only the tools that are marked read-only.")] = False
     bind: Annotated[Many, Option(metavar="NAME=VALUE", help="Fix a parameter, and hide it.")] = None
+    bind_claim: Annotated[Many, Option(metavar="NAME=CLAIM", help="Fix a parameter to a claim of the caller.")] = None
+    unbound: Annotated[Many, Option(metavar="NAME", help="Allow this lookalike of a bound parameter.")] = None
+    hide_column: Annotated[Many, Option(metavar="NAME", help="Leave this column out of results.")] = None
+    lock: Annotated[str | None, Option(metavar="FILE", help="Withhold tools that differ from this lock file.")] = None
+    audit: Annotated[bool, Option("--audit", help="Print a record of each call on standard error.")] = False
     confirm_writes: Annotated[bool, Option("--confirm-writes", help="Ask the client's user before a write.")] = False
     header: Annotated[Many, Option(metavar="NAME:VALUE", help="Send an HTTP header.")] = None
     token: Annotated[Many, Option(metavar="SERVICE=TOKEN", help="Give an auth service's ID token.")] = None
@@ -44,6 +49,11 @@ class Options:
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False
     text: Annotated[bool, Option("--text", help="Print what a model would read.")] = False
     http: Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve over HTTP, in place of stdio.")] = None
+    issuer: Annotated[str | None, Option(metavar="URL", help="Take only tokens from this OpenID issuer.")] = None
+    audience: Annotated[str | None, Option(metavar="NAME", help="The audience that those tokens must have.")] = None
+    login_in_front: Annotated[bool, Option("--login-in-front", help="A proxy checks every request.")] = False
+    file: Annotated[str, Option(metavar="FILE", help="The lock file.")] = "tools.lock"
+    check: Annotated[bool, Option("--check", help="Print how the server differs, and write nothing.")] = False
     words: list[str] = field(default_factory=list)
 
 
@@ -66,7 +76,7 @@ def _declare(command: str, summary: str, *options: str, **settings: Any) -> None
 
 
 _SERVERS = ("header", "config", "server", "input")
-_TOOLS = (*_SERVERS, "toolset", "read_only", "token", "secure", "allow_partial")
+_TOOLS = (*_SERVERS, "toolset", "read_only", "token", "secure", "allow_partial", "lock", "unbound")
 _SELECTION = (*_TOOLS, "url", "tool", "bind")
 
 _declare("toolsets", "List a Toolbox server's toolsets.", *_SERVERS, "url", "json")
@@ -75,19 +85,17 @@ _declare(
     "call",
     "Run a tool and print its rows.\n\n"
     "Each value takes its parameter's type, and NAME:=VALUE is JSON. Leave out URL with --config.",
-    *(*_TOOLS, "timeout", "journal", "idempotency_key", "json", "text"),
+    *(*_TOOLS, "timeout", "journal", "idempotency_key", "hide_column", "json", "text"),
     options_metavar="[OPTIONS] URL TOOL [NAME=VALUE]...",
     context_settings={"allow_extra_args": True},
 )
 _declare(
     "serve",
     "Serve just the chosen tools to an MCP client.",
-    *_SELECTION,
-    "confirm_writes",
-    "timeout",
-    "journal",
-    "http",
+    *(*_SELECTION, "bind_claim", "hide_column", "audit", "confirm_writes", "timeout", "journal"),
+    *("http", "issuer", "audience", "login_in_front"),
 )
+_declare("lock", "Write the chosen tools to a lock file.", *_SERVERS, "url", "toolset", "tool", "file", "check")
 
 
 def main() -> None:

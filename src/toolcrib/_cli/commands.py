@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from .._client.client import MCPClient
-from .._core.errors import ArgumentError, ConnectError, OutcomeUnknownError, ToolcribError, ToolError
-from .._core.result import BlockResult, Style, ToolResult
+from .._core.blocks import BlockResult
+from .._core.errors import ArgumentError, ConnectError, OutcomeUnknownError, SelectionError, ToolcribError, ToolError
+from .._core.result import Style, ToolResult
+from .._policy.lock import Lock
 from .._toolbox.toolkit import MCPToolbox
 from .._version import __version__
 from . import Options
@@ -31,7 +35,7 @@ def run(command: str, given: Options) -> int:
     logger.addFilter(log)
     logger.setLevel(logging.ERROR)
     try:
-        asyncio.run({"toolsets": toolsets, "tools": tools, "call": call, "serve": serve}[command](given))
+        asyncio.run({each.__name__: each for each in (toolsets, tools, lock, call, serve)}[command](given))
     except (ToolcribError, ValueError, ImportError) as error:
         tell(reworded(given, str(error)))
         if isinstance(error, OutcomeUnknownError):
@@ -68,15 +72,47 @@ async def toolsets(given: Options) -> None:
 
 async def tools(given: Options) -> None:
     async with _connected(given) as toolkit:
-        withheld = toolkit.withheld
-        every = [*toolkit.functions.values(), *withheld.values()]
+        every = [*toolkit.functions.values(), *toolkit.withheld.values()]
+    reasons = {tool: reworded(given, tool.withheld_because or "") for tool in every}
     if given.json:
         keys = ["name", "description", "parameters", "read_only", "requires_confirmation"]
         keys += ["auth_services", "secure_parameters"]
-        show_json([{key: getattr(tool, key) for key in keys} | {"withheld": tool.name in withheld} for tool in every])
+        facts = {
+            tool: {"withheld": bool(reason), "withheld_because": reason or None} for tool, reason in reasons.items()
+        }
+        show_json([{key: getattr(tool, key) for key in keys} | facts[tool] for tool in every])
     else:
-        lines = [line for tool in every for line in (*described(tool, withheld=tool.name in withheld), "")]
-        show([*lines, _count(len(every), "tool")])
+        show([*(line for tool in every for line in (*described(tool, reasons[tool]), "")), _count(len(every), "tool")])
+
+
+async def lock(given: Options) -> None:
+    toolkit = await chosen_toolkit(given, unlocked=True)
+    server, *others = toolkit.servers.values() if isinstance(toolkit, MCPClient) else [toolkit]
+    if others:
+        raise ValueError("A lock file is for one server. Choose it with --server.")
+    path, locked = Path(given.file), Lock.read(given.file) if given.check else None
+    async with server, server._using() as remote:
+        listed = await remote.discover(first=True)
+    current = Lock.of(tool for tool in listed if tool.name in server._selection.selected)
+    if locked is None:
+        _replace(path, current.text())
+        return show([f"Locked {_count(len(current.tools), 'tool')} in {safe(given.file)}."])
+    show(map(safe, changes := list(locked.differences(current))))
+    if changes:
+        raise SelectionError(f"The server's tools differ from {given.file}.")
+    return show([f"The server's tools match {safe(given.file)}."])
+
+
+def _replace(path: Path, text: str) -> None:
+    """Write the file in one step, so that no worker starts on half of it."""
+    path = path.expanduser().resolve()
+    draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise ValueError(f"{path} can't be written ({error.strerror}).") from None
 
 
 async def call(given: Options) -> None:
@@ -115,7 +151,7 @@ async def call(given: Options) -> None:
 
 def _show_rows(result: ToolResult, as_json: bool) -> None:
     try:
-        rows = result.rows
+        rows = result._visible_rows()
     except ToolError as error:
         raise ToolError(f"The tool ran. {error} Use --text to see it.", result) from None
     if as_json:
@@ -127,7 +163,7 @@ def _show_blocks(result: BlockResult, as_json: bool) -> None:
     """Print another server's result, which need not be rows."""
     if as_json:
         try:
-            rows = None if result.media else result.rows
+            rows = None if result.media else result._visible_rows()
         except (ToolError, OutcomeUnknownError):
             rows = None
         if rows is None:
@@ -139,23 +175,28 @@ def _show_blocks(result: BlockResult, as_json: bool) -> None:
 
 
 async def serve(given: Options) -> None:
-    from ..server import MCPServer
+    from ..server import JWTVerifier, MCPServer
 
     http = given.http
     host, _, port = (http or "").rpartition(":")
     if http is not None and not (port.isdecimal() and int(port) < 2**16):
         raise ValueError("--http must be PORT or HOST:PORT.")
+    if (given.issuer is None) != (given.audience is None) or (given.bind_claim and given.issuer is None):
+        raise ValueError("--issuer and --audience go together, and --bind-claim needs them.")
+    if http is None and (given.issuer is not None or given.login_in_front):
+        raise ValueError("A login needs --http.")
+    verifier = None if given.issuer is None else JWTVerifier(given.issuer, given.audience or "")
     # Like Ctrl-C, this then closes the toolkit, and with it the servers that it started.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     toolkit = await chosen_toolkit(given)
     logger.setLevel(logging.INFO)  # Only a server has a log. The other commands report what matters themselves.
     async with toolkit:
-        server = MCPServer("toolcrib", __version__, toolkits=[toolkit])
+        server = MCPServer("toolcrib", __version__, toolkits=[toolkit], token_verifier=verifier)
         tell(f"Offering {_count(len(toolkit.functions), 'tool')} over {'stdio' if http is None else 'HTTP'}.")
         if http is None:
             return await server.run_stdio()
         try:
-            await server.run_http(host or "127.0.0.1", int(port))
+            await server.run_http(host or "127.0.0.1", int(port), login_in_front=given.login_in_front)
         except OSError as error:
             raise ConnectError(f"Can't listen on {http}: {str(error.strerror).partition(' (')[0]}.") from None
 

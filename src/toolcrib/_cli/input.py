@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from .._client.client import MCPClient
-from .._client.config import expand
+from .._client.config import expand, read_servers
 from .._core.schema import kinds
 from .._toolbox.toolkit import MCPToolbox
+from ..middleware import audit
 from . import Options
 
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -20,22 +22,37 @@ _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), 'a JSON object such as {"a":1}'),
     "null": ((type(None),), "null"),
 }
-_FOR_URL = ("toolset", "tool", "read_only", "bind", "header", "token", "secure", "timeout")
+_FOR_URL = (
+    "toolset",
+    "tool",
+    "read_only",
+    "bind",
+    "header",
+    "token",
+    "secure",
+    "timeout",
+    "bind_claim",
+    "lock",
+    "unbound",
+)
 _FOR_CONFIG = ("server", "input", "allow_partial")
+_LOGIN = {"the server a token_verifier": "--issuer and --audience", "login_in_front=True": "--login-in-front"}
 _FLAGS = {
-    r"auth_token_getters=\{'([^']*)': \.\.\.\}": r"--token \1=...",
-    r"secure_params=\{'([^']*)': \.\.\.\}": r"--secure \1=...",
+    r"auth_token_getters=\{'([^']*)': \.\.\.\}\.?": r"--token \1=...",
+    r"secure_params=\{'([^']*)': \.\.\.\}\.?": r"--secure \1=...",
     r"^auth_token_getters\b": "--token",
     r"^secure_params\b": "--secure",
     r"^bound_params\b": "--bind",
     r"^journal\b": "--journal",
     r"\bidempotency_key\b": "--idempotency-key",
     r"^include_tools\b": "--tool",
+    r"\bunbound_params\b": "--unbound",
+    r"^hide_columns\b": "--hide-column",
     r"raise timeout_seconds\.$": "raise --timeout.",
 }
 
 
-async def chosen_toolkit(given: Options) -> MCPToolbox | MCPClient:
+async def chosen_toolkit(given: Options, *, unlocked: bool = False) -> MCPToolbox | MCPClient:
     """Return the toolkit, not yet connected."""
     if (given.url is None) == (given.config is None):
         raise ValueError("Give either a URL or --config FILE.")
@@ -45,23 +62,21 @@ async def chosen_toolkit(given: Options) -> MCPToolbox | MCPClient:
             flag = "--" + option.replace("_", "-")
             advice = "a URL. With --config, set it in the server's entry" if given.url is None else "--config"
             raise ValueError(f"{flag} goes with {advice}.")
-    confirmation = "writes" if given.confirm_writes else False
-    journal = None if given.journal is None else expand(given.journal, {})
-    if given.config is not None:
-        return MCPClient.from_config(
-            given.config,
-            servers=given.server or None,
-            inputs=_values("--input", given.input),
-            allow_partial=given.allow_partial,
-            require_confirmation=confirmation,
-            journal=journal,
-        )
     options: dict[str, Any] = {
+        "require_confirmation": "writes" if given.confirm_writes else False,
+        "journal": None if given.journal is None else expand(given.journal, {}),
+        "hide_columns": given.hide_column,
+        "middleware": [audit()] if given.audit else None,
+    }
+    if given.config is not None:
+        servers = read_servers(given.config, given.server or None, _values("--input", given.input), unlocked)
+        return MCPClient(servers, allow_partial=given.allow_partial, **options)
+    options |= {
         "toolsets": given.toolset or None,
         "include_tools": given.tool or None,
         "read_only": given.read_only,
-        "journal": journal,
-        "require_confirmation": confirmation,
+        "lock": given.lock,
+        "unbound_params": given.unbound,
         "headers": _values("--header", given.header, ":"),
         "auth_token_getters": _values("--token", given.token),
         "secure_params": dict(typed(*pair, {}) for pair in _values("--secure", given.secure).items()),
@@ -73,12 +88,20 @@ async def chosen_toolkit(given: Options) -> MCPToolbox | MCPClient:
         async with MCPToolbox(given.url, **options) as unbound:
             schemas = [tool.parameters for tool in (*unbound.functions.values(), *unbound.withheld.values())]
         options["bound_params"] = dict(_bound(name, text, schemas) for name, text in bound.items())
+    for name, claim in _values("--bind-claim", given.bind_claim).items():
+        if name in bound:
+            raise ValueError(f"{name!r} is in both --bind and --bind-claim.")
+        options.setdefault("bound_params", {})[name] = partial(_claim, claim)
     return MCPToolbox(given.url, **options)
+
+
+async def _claim(name: str, context: Any) -> Any:
+    return context.user.claims[name]
 
 
 def reworded(given: Options, message: str) -> str:
     """Put flags in place of the Python options that a message names. A config file uses Python's."""
-    for option, flag in _FLAGS.items() if given.config is None else [(r"in inputs\.$", "with --input.")]:
+    for option, flag in (_LOGIN | (_FLAGS if given.config is None else {r"in inputs\.$": "with --input."})).items():
         message = re.sub(option, flag, message)
     return message
 

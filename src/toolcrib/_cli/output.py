@@ -97,7 +97,7 @@ def _padded(text: str, size: int, *, right: bool) -> str:
     return gap + text if right else text + gap
 
 
-def described(tool: Tool, *, withheld: bool) -> Iterator[str]:
+def described(tool: Tool, reason: str) -> Iterator[str]:
     traits = ["read-only" if tool.read_only else "writes"]
     traits += ["needs confirmation"] * tool.requires_confirmation
     yield f"{tool.name}  ({', '.join(traits)})"
@@ -106,8 +106,8 @@ def described(tool: Tool, *, withheld: bool) -> Iterator[str]:
         yield from _wrapped("  Token from: ", ", ".join(tool.auth_services))
     if tool.secure_parameters:
         yield from _wrapped("  Secure parameters: ", ", ".join(tool.secure_parameters))
-    if withheld:
-        yield "  Not offered until that is given."
+    if reason:
+        yield from _wrapped("  Withheld: ", reason)
     schema = tool.parameters
     lines = []
     for name, details in schema["properties"].items():

@@ -9,14 +9,16 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from .._core.errors import SelectionError, ToolcribError, suggest
+from .._core.hiding import column_names
 from .._core.lifecycle import Lease
 from .._core.loops import gather
 from .._core.names import Names, collisions, exposed_name
-from .._core.tool import Middleware, Tool, middleware_option
+from .._core.tool import Middleware, Tool, Visible, middleware_option
 from .._core.toolkit import Derived, Toolkit
 from .._journal.journal import Journal, JournalOptions
-from .._mcp.selection import Confirmation, ConfirmationRule
-from .._mcp.toolkit import MCPTools
+from .._mcp.toolkit import MCPTools, Options
+from .._policy.confirmation import Confirmation, ConfirmationRule
+from .._policy.predicates import visible_option
 
 if TYPE_CHECKING:
     from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
@@ -27,7 +29,7 @@ logger = logging.getLogger("toolcrib")
 class MCPClient(Toolkit):
     """The tools of several toolkits, which connect concurrently. docs/several-servers.md describes each option.
 
-    Its `require_confirmation` and `middleware` apply on top of each server's own.
+    Its `require_confirmation`, `hide_columns`, `visible` and `middleware` apply on top of each server's own.
     """
 
     def __init__(
@@ -41,11 +43,15 @@ class MCPClient(Toolkit):
         name: str = "mcp-client",
         refresh_connection: bool = False,
         middleware: Iterable[Middleware] | None = None,
+        hide_columns: Names | None = None,
+        visible: Visible | None = None,
         **journal: Unpack[JournalOptions],
     ) -> None:
         for option in journal.keys() - JournalOptions.__annotations__:
-            raise TypeError(f"MCPClient has no option {option!r}.")
-        super().__init__(name, refresh_connection)
+            hint = " Give it to a server's own toolkit." if option in Options.__annotations__ else ""
+            raise TypeError(f"MCPClient has no option {option!r}.{hint}")
+        super().__init__(name, refresh_connection, visible_option(visible))
+        self._hidden = column_names(hide_columns)
         self._servers: dict[str, MCPTools] = {}
         self._server_prefix = include_server_prefix
         self._prefix = tool_name_prefix
@@ -157,6 +163,9 @@ class MCPClient(Toolkit):
     ) -> "GetPromptResult":
         return await (await self._server(server)).get_prompt(name, arguments, context=context)
 
+    def _parts(self) -> list[Toolkit]:
+        return [self, *self._servers.values()]
+
     def _joined(self) -> list[str]:
         leases = self._leases
         return [name for name in self._servers if name in leases and leases[name].held]
@@ -224,16 +233,17 @@ class MCPClient(Toolkit):
                 "Until that server joins, every tool needs confirmation.",
                 doubtful[0],
             )
-            offered = [(name, replace(tool, requires_confirmation=True)) for name, tool in offered]
+            offered = [(name, replace(tool, _asks=True)) for name, tool in offered]
         self._withheld = MappingProxyType({tool.name: tool for _, tool in withheld})
         self._functions = MappingProxyType({tool.name: tool for _, tool in offered})
 
     def _offer(self, server: str, tool: Tool) -> Tool:
         name = exposed_name(self._prefix, server if self._server_prefix else None, tool.name)
-        asks = any(self._confirmation.covers(either, tool.read_only) for either in (name, tool.original_name))
+        asks = self._confirmation.of(name, tool.original_name, read_only=tool.read_only)
         if tool._journal == Journal():  # A server's own choice comes first.
             tool = replace(tool, _journal=self._journal)
-        return tool._offered_as(name, self._middleware, requires_confirmation=asks or tool.requires_confirmation)
+        tool = tool._hiding(self._hidden) if self._hidden else tool
+        return tool._offered_as(name, self._middleware, _asks=asks, _visible=self._visible)
 
     def _missing(self, tool: str | None = None) -> list[str]:
         missing = [server for server in self._failures if server not in self._joined()]

@@ -24,9 +24,10 @@ from .._wire.settings import Limits
 
 _SCALAR = str | bool | int | float
 _SELECTION = {"toolsets": Names, "tool_name": str, **Narrowing.__annotations__, "secure_params": dict[str, Any]}
+_SELECTION |= {"require_confirmation": bool | Names | dict[str, bool], "lock": str, "hide_columns": Names}
 _KEYS: dict[str, Any] = {
-    **_SELECTION,
     **Limits.__annotations__,
+    **_SELECTION,
     "type": str,
     "url": str,
     "headers": dict[str, _SCALAR],
@@ -96,21 +97,24 @@ def _at(key: object) -> Iterator[None]:
 
 
 def read_servers(
-    config: str | os.PathLike[str] | Mapping[str, Any], only: Names | None, inputs: Mapping[str, str]
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    only: Names | None,
+    inputs: Mapping[str, str],
+    unlocked: bool = False,
 ) -> dict[str, MCPTools]:
-    """Return a toolkit for each enabled entry, or for those in `only`."""
+    """Return a toolkit for each enabled entry, or for those in `only`. To write a lock file, it is `unlocked`."""
     label = "The config" if isinstance(config, Mapping) else os.fspath(config)
     if label.lstrip().startswith("{"):
         raise ValueError("The config must be a path or a mapping, not JSON text.")
     try:
         if isinstance(config, Mapping):
-            return _servers(config, Path.cwd(), only, inputs)
+            return _servers(config, Path.cwd(), only, inputs, unlocked)
         path = Path(config).expanduser().absolute()
         folder = path.parent.parent if path.parent.name in _SETTINGS_FOLDERS else path.parent
         text = _read(path)
         if path.parent.name == ".gemini":  # Only there is $NAME a variable wherever it stands.
             text = re.sub(r'\$([A-Za-z_]\w*+)(?!"\s*:)', r"${\1}", text)
-        return _servers(_parse(text), folder, only, inputs)
+        return _servers(_parse(text), folder, only, inputs, unlocked)
     except RecursionError:
         problem = f"{label} is nested too deeply."
     except ValueError as error:
@@ -178,22 +182,24 @@ def _refuse_strays(table: Any, *, exactly: bool = False) -> None:
     for key, value in table.items() if isinstance(table, Mapping) else ():
         near = key in _NARROWING or (not exactly and get_close_matches(str(key).lower(), _NARROWING, cutoff=0.85))
         # An object under any other such name is a server, or another program's settings.
-        if near and (not isinstance(value, Mapping) or "param" in key.lower()):
+        if near and (not isinstance(value, Mapping) or re.search("param|confirm|overrides", key.lower())):
             raise ValueError(f"{key!r} belongs directly inside a server's entry.")
 
 
-def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[str, str]) -> dict[str, MCPTools]:
+def _servers(
+    document: Any, folder: Path, only: Names | None, inputs: Mapping[str, str], unlocked: bool
+) -> dict[str, MCPTools]:
     _refuse_strays(_object(document))
     sections = [key for key in ("mcpServers", "servers") if key in document]
     if not sections and "mcp" in document:  # VS Code's settings.json
         with _at("mcp"):
-            return _servers(document["mcp"], folder, only, inputs)
+            return _servers(document["mcp"], folder, only, inputs, unlocked)
     if (
         not sections
         and document
         and all(isinstance(e, Mapping) and e.keys() & {"command", "url"} for e in document.values())
     ):
-        return _servers({"mcpServers": document}, folder, only, inputs)  # A plugin's .mcp.json
+        return _servers({"mcpServers": document}, folder, only, inputs, unlocked)  # A plugin's .mcp.json
     if len(sections) != 1:
         raise ValueError(f"It must have either 'mcpServers' or 'servers', and has {'both' if sections else 'neither'}.")
     known = {"workspaceFolder": str(folder), "workspaceFolderBasename": folder.name, "userHome": str(Path.home())}
@@ -218,6 +224,8 @@ def _servers(document: Any, folder: Path, only: Names | None, inputs: Mapping[st
                     options = _options(entry, known)
                     if sections == ["servers"] and (path := options.get("env", {}).get("PATH")):  # As VS Code does.
                         options["env"]["PATH"] = os.pathsep.join([*os.get_exec_path(), str(path)])
+                    if unlocked:
+                        options.pop("lock", None)
                     toolkits[name] = _toolkit(options, folder)
                 elif only is not None:
                     raise ValueError("It is disabled.")
@@ -299,6 +307,8 @@ def _toolkit(options: dict[str, Any], folder: Path) -> MCPTools:
         options["env"] = from_file | {name: _text(value) for name, value in env.items()}
     elif args:
         raise ValueError("args need a command, not a url.")
+    if "lock" in options:
+        options["lock"] = folder / Path(options["lock"]).expanduser()
     if "headers" in options:
         options["headers"] = {name: _text(value) for name, value in options["headers"].items()}
     if _TOOLBOX_ONLY.isdisjoint(options):

@@ -116,9 +116,20 @@ def check_toolkit(toolkit: object) -> None:
         raise ValueError(f"Expected toolcrib.MCPToolbox, toolcrib.MCPTools or toolcrib.MCPClient, but got {kind}.")
 
 
+def refuse_options(toolkit: Toolkit, adapter: str, *, visible: str = "", refresh_connection: str = "") -> None:
+    """Refuse the options that an adapter can't honour. Each comes with what to do in its place."""
+    check_toolkit(toolkit)
+    for part in toolkit._parts():
+        if visible and part._visible:
+            raise ValueError(f"{adapter} can't offer each user their own tools, as `visible` asks. {visible}")
+        if refresh_connection and part._refresh:
+            raise ValueError(
+                f"No run refreshes what {adapter} gives, as `refresh_connection` asks. {refresh_connection}"
+            )
+
+
 def connected_tools(toolkit: Toolkit) -> list[Tool]:
     """Return the tools for a framework that takes a list, where an empty one would pass unnoticed."""
-    check_toolkit(toolkit)
     if not toolkit.initialized:
         raise ConnectError(f"{toolkit.name} is not connected. Call as_tools() in its `with` block, or after connect().")
     return list(offered(toolkit).values())

@@ -1,21 +1,19 @@
 """A tool's result: exact for code, small for models. Each view is computed when it is first read."""
 
-import json
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
-from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
 from .errors import OutcomeUnknownError, ToolError
+from .hiding import hider
 
 if TYPE_CHECKING:
-    from mcp_types import CallToolResult, ContentBlock
+    from mcp_types import ContentBlock
     from pydantic import TypeAdapter
 
 T = TypeVar("T")
@@ -25,10 +23,14 @@ _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Style(NamedTuple):
-    """How `text` is written: the `max_result_chars` and `result_format` options."""
+    """How `text` is written: the `max_result_chars`, `result_format` and `hide_columns` options."""
 
     limit: int | None = 50_000
     table: bool = True
+    hidden: frozenset[str] = frozenset()
+
+    def hiding(self, more: frozenset[str]) -> "Style":
+        return self if more <= self.hidden else self._replace(hidden=self.hidden | more)
 
 
 class Texts(Protocol):
@@ -43,7 +45,6 @@ class ToolResult:
 
     Attributes:
         media: The blocks that `text` can't carry: images, audio and binary resources.
-        structured_content: The server's `structuredContent`, if it sent any.
         replayed: Whether the write was not sent, because it had been made before. This is then its recorded result.
     """
 
@@ -53,7 +54,6 @@ class ToolResult:
         self._texts = texts
         self._wrote = wrote
         self.media: list[ContentBlock] = []
-        self.structured_content: Any = None
         self._style = style
         self._rendered: tuple[str, bool] | None = None
         self._rows: list[Row] | None = None
@@ -113,10 +113,15 @@ class ToolResult:
 
     @property
     def content(self) -> "list[ContentBlock]":
-        """The MCP content blocks, as the server sent them."""
+        """The MCP content blocks, less any hidden column."""
         from mcp_types import TextContent
 
-        return [TextContent(text=text) for text in self._texts[:]]
+        return [TextContent(text=text) for text in self._shown()]
+
+    @property
+    def structured_content(self) -> Any:
+        """The server's `structuredContent`, if it sent any, less any hidden column."""
+        return None
 
     def __str__(self) -> str:
         return self.text
@@ -125,14 +130,26 @@ class ToolResult:
         return f"<ToolResult {self.text[:60]!r}>"
 
     def _fitted(self, style: Style, *, replayed: bool = False) -> Self:
+        style = style.hiding(self._style.hidden)
         if style == self._style and replayed <= self.replayed:
             return self
         fitted = copy(self)
         fitted._style, fitted._rendered, fitted.replayed = style, None, replayed or self.replayed
         return fitted
 
+    def _shown(self, count: int | None = None) -> list[str]:
+        """Return the first blocks of text, as a model may see them."""
+        texts, hidden = self._texts[:count], self._style.hidden
+        return list(map(hider(hidden).text, texts)) if hidden else texts
+
+    def _visible_rows(self) -> list[Row]:
+        """Return `rows`, less any hidden column."""
+        if not self._style.hidden:
+            return self.rows
+        return self._parse(self.with_rows(self.rows)._shown())
+
     def _render(self) -> tuple[str, bool]:
-        text, limit = "\n".join(self._texts[:]) or "Success. The tool returned no text.", self._style.limit
+        text, limit = "\n".join(self._shown()) or "Success. The tool returned no text.", self._style.limit
         if limit is None or len(text) <= limit:
             return text, False
         note = f"\n[Cut short: the whole text has {len(text):,} characters. Ask for less.]"
@@ -160,6 +177,7 @@ class ToolResult:
         return rows
 
     def _unreadable(self, number: int, text: str) -> ToolError | OutcomeUnknownError:
+        text = hider(self._style.hidden).text(text) if self._style.hidden else text
         problem = (
             f"Row {number} of the result is not a JSON object that can be read: {text[:200]!r}. "
             "Read the result's text, or cast the column that failed in SQL."
@@ -167,64 +185,6 @@ class ToolResult:
         error = OutcomeUnknownError(f"The write ran. {problem}") if self._wrote else ToolError(problem, self)
         # Whoever asked for the rows may have meant to filter them, so a model must not get the text.
         return error._advising("The tool ran, but its result could not be read as rows.")
-
-
-class BlockResult(ToolResult):
-    """The result from any MCP server but Toolbox."""
-
-    def __init__(self, reply: "CallToolResult", style: Style, wrote: bool = False) -> None:
-        texts = [text for text in map(_as_text, reply.content) if text]
-        # A server that sends both forms mostly sends the same data twice, be it text or an image's base64.
-        if reply.structured_content is not None:
-            said = "\n".join(block.text for block in reply.content if block.type == "text")
-            if not (said and _shows(said, reply.structured_content)):
-                data = msgspec.json.encode(reply.structured_content).decode()
-                blob = next(filter(None, map(_blob, reply.content)), None)
-                texts += [] if blob and blob in data else [data]
-        super().__init__(texts, style, wrote)
-        self.media = [block for block in reply.content if _as_text(block) is None]
-        self.structured_content = reply.structured_content
-        self._reply = reply
-
-    @property
-    def content(self) -> "list[ContentBlock]":
-        return self._reply.content
-
-    def _read_rows(self) -> list[Row]:
-        if (data := self.structured_content) is None:
-            return super()._read_rows()
-        if isinstance(data, dict) and data.keys() == {"result"}:  # How the SDK's servers wrap a list or a string.
-            if isinstance(data["result"], str) and data["result"].lstrip().startswith(("[", "{")):
-                with suppress(ToolError, OutcomeUnknownError):
-                    return self._parse([data["result"]])
-            data = data["result"] if isinstance(data["result"], list) else data
-        return self._parse([msgspec.json.encode(data).decode()])
-
-
-def _shows(text: str, data: Any) -> bool:
-    """Whether a text has this data in it, going by its first strings and numbers."""
-    values = islice((leaf for leaf in _leaves(data) if isinstance(leaf, str) or type(leaf) in (int, float)), 20)
-    return all(str(v) in text or any(json.dumps(v, ensure_ascii=way) in text for way in (True, False)) for v in values)
-
-
-def _leaves(data: Any) -> Iterator[Any]:
-    if not isinstance(data, dict | list):
-        yield int(data) if isinstance(data, float) and data.is_integer() else data
-        return
-    for item in data.values() if isinstance(data, dict) else data:
-        yield from _leaves(item)
-
-
-def _blob(block: "ContentBlock") -> str | None:
-    return getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
-
-
-def _as_text(block: "ContentBlock") -> str | None:
-    if block.type == "text":
-        return block.text
-    if block.type == "resource_link":
-        return f"Resource {block.name}: {block.uri}"
-    return getattr(block.resource, "text", None) if block.type == "resource" else None
 
 
 @lru_cache(maxsize=256)

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from .hiding import hider
 from .result import Row, ToolResult
 
 encoder = msgspec.json.Encoder(decimal_format="number")
@@ -27,17 +28,22 @@ class RowsResult(ToolResult):
     def _read_rows(self) -> list[Row]:
         return self._parse(_with_distinct_columns(self._texts[:]), values=True)
 
+    def _shown(self, count: int | None = None) -> list[str]:
+        if not self._style.hidden:
+            return self._texts[:count]
+        return list(map(hider(self._style.hidden).text, _with_distinct_columns(self._texts[:count])))
+
     def _render(self) -> tuple[str, bool]:
-        total, (limit, as_table) = len(self._texts), self._style
+        total, (limit, as_table, _) = len(self._texts), self._style
         if not total:
             return _NO_ROWS_OF_A_WRITE if self._wrote else "Success. No rows were returned.", False
-        if total == 1 and len(row := self._texts[:][0]) <= (limit or len(row)):
+        if total == 1 and len(row := self._shown()[0]) <= (limit or len(row)):
             row = _with_distinct_columns([row])[0]
             return _unescaped(row) if as_table else row, False
         # Only about as many rows as fit are formatted, so a huge result costs no more than a full page.
-        count = total if limit is None else 3 * limit // (len(self._texts[:1][0]) + 2) + 2
+        count = total if limit is None else 3 * limit // (len(self._shown(1)[0]) + 2) + 2
         while True:
-            rows = self._texts[:count]
+            rows = self._shown(count)
             table = _as_table(rows) if as_table and total > 1 else None
             if table is None and as_table:
                 rows = list(map(_unescaped, rows))

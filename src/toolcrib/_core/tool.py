@@ -2,16 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
+from inspect import iscoroutine
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypedDict, Unpack
 
-from .errors import ArgumentError, OutcomeUnknownError, RefusedError, ToolcribError, describe
+from .errors import ArgumentError, OutcomeUnknownError, RefusedError, SelectionError, ToolcribError, describe, warn_once
 from .loops import run_sync
 from .result import Style, ToolResult
-from .schema import renamed
+from .schema import as_sent, renamed
 
 Arguments = Mapping[str, Any]
 Run = Callable[["Call"], Awaitable[ToolResult]]
 Middleware = Callable[["Call", Run], Awaitable[ToolResult]]
+Asks = bool | Callable[["Call"], object]
+Visible = Callable[["Tool", Any], object]
 
 
 class Position(NamedTuple):
@@ -68,9 +71,9 @@ class Tool:
         original_name: The server's own name for it.
         parameters: The JSON Schema of its arguments, without those that a model may not set.
         annotations: The server's hints, under their MCP names (`readOnlyHint`, ...).
-        requires_confirmation: Whether a person must approve each call that a model asks for.
         auth_services: The Toolbox auth services whose tokens it uses.
         secure_parameters: The names of its Toolbox secure parameters.
+        withheld_because: Why it is not offered and won't run, or `None`.
     """
 
     _last_write: ClassVar[object] = None  # Changes whenever any tool has written, which outdates every cached read.
@@ -80,7 +83,7 @@ class Tool:
     description: str
     parameters: dict[str, Any] = field(repr=False)
     annotations: Mapping[str, Any] = field(repr=False)
-    requires_confirmation: bool
+    _asks: Asks = field(repr=False)
     _invoke: Run = field(repr=False)
     auth_services: tuple[str, ...] = field(default=(), repr=False)
     secure_parameters: tuple[str, ...] = field(default=(), repr=False)
@@ -89,12 +92,37 @@ class Tool:
     _personal: bool = field(default=True, repr=False)  # Whether who it runs as may change from call to call.
     _journal: Any = field(default=None, repr=False)
     _aliases: Mapping[str, str] | None = field(default=None, repr=False)  # By the server's names for parameters.
+    _visible: Visible | None = field(default=None, repr=False)
+    withheld_because: str | None = field(default=None, repr=False)
     _inner: "Tool | None" = field(default=None, repr=False)
 
     @property
     def read_only(self) -> bool:
         """Whether the server says that it changes nothing."""
         return self.annotations.get("readOnlyHint") is True
+
+    @property
+    def requires_confirmation(self) -> bool:
+        """Whether a person must approve some or all of the calls that a model asks for."""
+        return bool(self._asks or (self._inner and self._inner.requires_confirmation))
+
+    def needs_confirmation(self, arguments: Arguments, *, context: Any = None, run_id: str | None = None) -> bool:
+        """Whether a person must approve this call. A predicate that fails means yes."""
+
+        def ask(predicate: Callable[[Call], object], tool: Tool) -> object:
+            given = as_sent(self.name, self.parameters, renamed(self.name, arguments, self._aliases or {}))
+            return predicate(Call(tool, given, context, run_id))
+
+        return any(
+            asks if isinstance(asks := tool._asks, bool) else _holds("require_confirmation", True, ask, asks, tool)
+            for tool in self._layers
+        )
+
+    def visible_to(self, context: Any) -> bool:
+        """Whether this user may be offered it and run it. A predicate that fails means no."""
+        if self._visible and not _holds("visible", False, self._visible, self, context):
+            return False
+        return self._inner is None or self._inner.visible_to(context)
 
     async def call(self, arguments: Arguments | None = None, **options: Unpack[CallOptions]) -> ToolResult:
         """Run the tool. Providers receive `context`. Asking for confirmation is the caller's job."""
@@ -104,8 +132,11 @@ class Tool:
             arguments = renamed(self.name, arguments, self._aliases)
         if position := options.get("position"):  # Two of an agent's servers may have one name for a tool.
             options["position"] = Position(f"{self.name} {position.scope}", *position[1:])
+        call = Call(self, arguments or {}, **options)
+        if not self.visible_to(call.context):
+            await self._refuse(call, SelectionError(f"{self.name!r} is not visible to this call's context."))
         try:
-            return await self._run(Call(self, arguments or {}, **options), 0)
+            return await self._run(call, 0)
         finally:
             if not self.read_only:
                 Tool._last_write = object()
@@ -113,6 +144,17 @@ class Tool:
     def call_sync(self, arguments: Arguments | None = None, **options: Unpack[CallOptions]) -> ToolResult:
         """Run the tool and block until it answers."""
         return run_sync(self.call(arguments, **options))
+
+    async def _refuse(self, call: Call, error: ToolcribError) -> NoReturn:
+        """Stop a call before any middleware could answer it. Those that only watch are still told."""
+
+        async def stop(_: Call) -> ToolResult:
+            raise error
+
+        watching = tuple(each for tool in self._layers for each in tool._middleware if hasattr(each, "only_watches"))
+        stopped = replace(self, _middleware=watching, _inner=None, _invoke=stop)
+        await stopped._run(replace(call, tool=stopped), 0)
+        raise error
 
     def _run(self, call: Call, depth: int) -> Awaitable[ToolResult]:
         if depth < len(self._middleware):
@@ -158,7 +200,20 @@ class Tool:
 
     def _offered_as(self, name: str, middleware: tuple[Middleware, ...] = (), **changes: Any) -> "Tool":
         """Return it under another name. Its own middleware still sees the tool that it was written for."""
-        return replace(self, name=name, _middleware=middleware, _inner=self, **changes)
+        own: dict[str, Any] = {"_asks": False, "_visible": None} | changes
+        return replace(self, name=name, _middleware=middleware, _inner=self, **own)
+
+    def _hiding(self, columns: frozenset[str]) -> "Tool":
+        """Return it with these hidden from its heart outwards, so that no middleware's `text` has them."""
+        return replace(self, _style=self._style.hiding(columns), _inner=self._inner and self._inner._hiding(columns))
+
+    @property
+    def _layers(self) -> list["Tool"]:
+        return [self, *self._inner._layers] if self._inner else [self]
+
+    @property
+    def _always_asks(self) -> bool:
+        return any(tool._asks is True for tool in self._layers)
 
     @property
     def _heart(self) -> "Tool":
@@ -171,6 +226,18 @@ class Tool:
     def __deepcopy__(self, memo: object) -> "Tool":
         # Frameworks copy their tools for each run, and a connection can't be copied.
         return self
+
+
+def _holds(option: str, in_doubt: bool, predicate: Callable[..., object], *arguments: Any) -> bool:
+    try:
+        if type(verdict := predicate(*arguments)) is bool or not iscoroutine(verdict):
+            return bool(verdict)
+        verdict.close()
+        problem = "returned a coroutine"
+    except Exception as error:
+        problem = describe(error)
+    warn_once("The predicate in %s %s, so it counts as %s.", option, problem, in_doubt)
+    return in_doubt
 
 
 def middleware_option(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:

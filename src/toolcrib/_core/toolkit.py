@@ -13,7 +13,7 @@ from .loops import run_sync
 from .misuse import NeedsAdapter
 from .names import check_names
 from .result import ToolResult
-from .tool import Arguments, Call, CallOptions, Run, Tool
+from .tool import Arguments, Call, CallOptions, Run, Tool, Visible
 
 T = TypeVar("T")
 
@@ -38,9 +38,9 @@ class Toolkit(NeedsAdapter, Shared):
     A call or a run opens it if need be. Only `close()`, or the end of the outermost `with`, closes it for good.
     """
 
-    def __init__(self, name: str, refresh_connection: bool) -> None:
+    def __init__(self, name: str, refresh_connection: bool, visible: Visible | None) -> None:
         self.name = name
-        self._refresh = refresh_connection
+        self._refresh, self._visible = refresh_connection, visible
         self._functions: Mapping[str, Tool] = MappingProxyType({})
         self._withheld: Mapping[str, Tool] = MappingProxyType({})
         self._life = Lifecycle(lambda: self.name, self._load, self._detach)
@@ -54,7 +54,7 @@ class Toolkit(NeedsAdapter, Shared):
 
     @property
     def withheld(self) -> Mapping[str, Tool]:
-        """The selected Toolbox tools that `functions` leaves out, for want of a token or a secure parameter."""
+        """The selected tools that `functions` leaves out. Each has the reason in `withheld_because`."""
         return self._withheld
 
     @property
@@ -124,6 +124,10 @@ class Toolkit(NeedsAdapter, Shared):
         """The outermost middleware, so that a call which waits in another one counts as under way."""
         async with self._life.call:
             return await run(call)
+
+    def _parts(self) -> Collection["Toolkit"]:
+        """Return itself, and any toolkits that it is made of."""
+        return [self]
 
     def _lists_for_run(self) -> bool:
         return self._refresh or not (self._life.open and self._life.kept)

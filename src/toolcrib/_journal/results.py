@@ -4,7 +4,8 @@ from typing import Any
 
 import msgspec
 
-from .._core.result import BlockResult, Style, ToolResult
+from .._core.blocks import BlockResult
+from .._core.result import Style, ToolResult
 from .._core.rows import RowsResult
 
 MOST_BYTES = 2**20

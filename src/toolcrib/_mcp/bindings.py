@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from .._core.definition import Definition
 from .._core.names import check_names, parameter_aliases
+from .._policy.lookalikes import lookalike
 from .._wire.providers import Provider
-from .definition import Definition
 
 Providers = Mapping[str, Any] | None
 
@@ -47,10 +48,13 @@ class BoundTool:
 
     Attributes:
         toolset: The toolset that it was loaded from, whose endpoint takes the place of the definition's.
-        lack: The options that must be added before it can run.
+        barred: Why it can't run, as a phrase that follows its name.
+        lacks_credentials: Whether that is only for want of a token or a secure parameter.
     """
 
-    def __init__(self, definition: Definition, bindings: Bindings, toolset: str | None = None) -> None:
+    def __init__(
+        self, definition: Definition, bindings: Bindings, unbound: Collection[str], toolset: str | None = None
+    ) -> None:
         self.definition = definition
         self.bindings = bindings
         self.toolset = toolset
@@ -64,7 +68,7 @@ class BoundTool:
         self.providers = (*self.tokens.values(), *self.bound.values(), *self.secure.values())
         self.hidden = {*self.bound, *definition.claimed, *definition.secure}
         self.aliases = {k: v for k, v in parameter_aliases(definition.properties).items() if k not in self.hidden}
-        self.lack = [
+        lack = [
             f"auth_token_getters={{{services[0]!r}: ...}}"
             for services in dict.fromkeys(definition.tokens)
             if not any(service in self.tokens or service in definition.in_headers for service in services)
@@ -73,9 +77,15 @@ class BoundTool:
             for name, required in definition.secure.items()
             if required and name not in self.secure
         ]
+        self.barred = definition.barred
+        if fixed and not self.barred:
+            self.barred = lookalike(definition.schema, self.hidden, [name for name, _ in fixed], unbound)
+        self.lacks_credentials = bool(lack) and not self.barred
+        if self.lacks_credentials:
+            self.barred = f"needs {' and '.join(lack)}"
 
-    def lack_on(self, server: str) -> str:
-        return f"{self.definition.name!r} on {server} needs {' and '.join(self.lack)}."
+    def barred_on(self, server: str) -> str:
+        return f"{self.definition.name!r} on {server} {self.barred}."
 
     def check_still_bound(self, server: str, newer: Definition) -> None:
         """A tool may go, but not its bound parameter: renamed, that would be the model's to set."""

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._core.adapting import name_of
-from .._core.errors import ArgumentError, AuthError
+from .._core.errors import ArgumentError, AuthError, SelectionError
 from .._core.result import ToolResult
 from .._core.schema import as_sent, renamed
 from .._core.tool import Call
@@ -32,14 +32,17 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         if tool.aliases:
             given = renamed(call.tool.name, given, {alias: name for name, alias in tool.aliases.items()})
         tool = toolkit._selection.current(tool)
-        if tool.lack:
-            raise AuthError(tool.lack_on(settings.label))
+        if tool.barred:
+            raise (AuthError if tool.lacks_credentials else SelectionError)(tool.barred_on(settings.label))
         definition = tool.definition
         arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, given, tool.hidden))
-        deadline = Deadline(settings.timeout_seconds)
+        if definition.check:
+            definition.check(arguments)
+        deadline = Deadline(definition.timeout_seconds or settings.timeout_seconds)
         providers = (*settings.headers.providers, *tool.providers)
         values = await settings.provide(providers, call.context, deadline) if providers else {}
         request = _request(settings, tool, arguments, values, deadline)
+        request.style = call.tool._style
         send = partial(_send, (toolkit._remote or toolkit._opened()).connection, request)
         if not tool.writes:
             return await (reading(call, send()) if call.run_id else send())

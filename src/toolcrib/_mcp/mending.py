@@ -22,7 +22,7 @@ def mended(tools: Iterable[Any], server: str) -> Iterator[dict[str, Any]]:
             if not (tool["name"] and _fits(tool, _FIELDS) and _fits(tool.get("annotations") or {}, _HINTS)):
                 raise TypeError
             schema = _node(tool.get("inputSchema") or {}, flaws)
-            schema = schema if _NOT_AT_ROOT.isdisjoint(schema) else _as_object(schema, schema)
+            schema = schema if _NOT_AT_ROOT.isdisjoint(schema) else _pruned(_as_object(schema, schema))
             if schema.get("type", "object") != "object":
                 raise TypeError
         except (AttributeError, LookupError, TypeError, RecursionError):
@@ -83,3 +83,11 @@ def _as_object(node: Schema, root: Schema) -> Schema:
     required = [name for part in (node, *every) for name in part.get("required", ())]
     required += [name for name in forms if either and all(name in part.get("required", ()) for part in either)]
     return merged | {"required": list(dict.fromkeys(required))}
+
+
+def _pruned(schema: Schema) -> Schema:
+    """Drop the definitions that have been merged in, where a bound parameter would still show."""
+    text = repr(schema)
+    for key in schema.keys() & {"$defs", "definitions"}:
+        schema[key] = {name: node for name, node in schema[key].items() if f"#/{key}/{name}" in text}
+    return schema

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._core.definition import Definition
 from .._core.errors import ConnectError, SelectionError, ToolcribError
 from .._wire.address import Borrowed
 from .._wire.dialects.toolbox import TOOLBOX
@@ -11,7 +12,6 @@ from .._wire.faults import METHOD_NOT_FOUND, Rejected
 from .._wire.request import Connection, Request
 from .._wire.retry import deliver
 from .._wire.settings import Deadline, Settings
-from .definition import Definition
 from .mending import mended
 
 MAX_PAGES = 10_000

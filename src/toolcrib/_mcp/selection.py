@@ -1,24 +1,27 @@
 """From a server's listing to `Tool` values. Every listing passes through here, so no tool escapes the selection."""
 
 import logging
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypedDict
 
+from .._core.definition import Definition
 from .._core.errors import SelectionError
 from .._core.names import Names, check_names, collisions, exposed_name, names
 from .._core.result import ToolResult
 from .._core.schema import for_model
-from .._core.tool import Call, Middleware, Tool
+from .._core.tool import Call, Middleware, Tool, Visible
 from .._journal.journal import Journal
+from .._policy.confirmation import Confirmation, ConfirmationRule
+from .._policy.lock import Lock
+from .._policy.lookalikes import parameter_names
+from .._policy.overrides import read_overrides
 from .._wire.settings import Settings
 from .bindings import Bindings, BoundTool
-from .definition import Definition
 
 logger = logging.getLogger("toolcrib")
-
-Confirmation = bool | Names
 
 
 class Narrowing(TypedDict, total=False):
@@ -29,19 +32,9 @@ class Narrowing(TypedDict, total=False):
     read_only: bool
     require_confirmation: Confirmation
     bound_params: Mapping[str, Any] | None
-
-
-class ConfirmationRule:
-    """The `require_confirmation` option."""
-
-    def __init__(self, option: Confirmation) -> None:
-        self._all = option is True
-        given = () if isinstance(option, bool) else names("require_confirmation", option)
-        self._writes = "writes" in given
-        self.names = tuple(name for name in given if name != "writes")
-
-    def covers(self, name: str, read_only: bool) -> bool:
-        return self._all or (self._writes and not read_only) or name in self.names
+    unbound_params: Names | None
+    overrides: Mapping[str, Mapping[str, Any]] | None
+    lock: str | os.PathLike[str] | None
 
 
 class Catalog(NamedTuple):
@@ -56,7 +49,7 @@ class Selection:
     """A toolkit's options for choosing, naming and binding tools, and what its listings have shown so far.
 
     Attributes:
-        must_run: Whether a tool that lacks a credential is an error at first, and not just withheld.
+        must_run: Whether a tool that can't run is an error at first, and not just withheld.
     """
 
     def __init__(
@@ -65,6 +58,7 @@ class Selection:
         options: Narrowing,
         prefix: str | None,
         middleware: tuple[Middleware, ...],
+        visible: Visible | None,
         journal: Journal,
         invoke: Callable[[BoundTool, Call], Awaitable[ToolResult]],
     ) -> None:
@@ -77,6 +71,10 @@ class Selection:
         self._exclude = frozenset(names("exclude_tools", options.get("exclude_tools")))
         self._read_only = options.get("read_only")
         self._confirmation = ConfirmationRule(options.get("require_confirmation", False))
+        self._unbound = names("unbound_params", options.get("unbound_params"))
+        self._overrides = read_overrides(options.get("overrides"))
+        self._lock = None if (path := options.get("lock")) is None else Lock.read(path)
+        self._visible = visible
         self._settings, self._server = settings, settings.label
         self._prefix, self._middleware, self._journal, self._invoke = prefix, middleware, journal, invoke
         self._ever_bound: dict[str, BoundTool] = {}  # Even a tool that has since gone, in case it comes back.
@@ -87,7 +85,8 @@ class Selection:
         listing: dict[str, Definition] = {}
         for definition in discovered:
             listing.setdefault(definition.name, definition)
-        selected = {name: definition for name, definition in listing.items() if self._keeps(definition)}
+        named = (self._amended(definition) for name, definition in listing.items() if self._is_named(name))
+        selected = {each.name: each for each in named if each.read_only or not self._read_only}
         if previous and list(selected.values()) == list(previous.selected.values()):
             self.selected = previous.selected
             return previous
@@ -96,21 +95,28 @@ class Selection:
             check_names(server, "include_tools", "tool", sorted(self._include or ()), listing)
             check_names(server, "exclude_tools", "tool", sorted(self._exclude), listing)
             check_names(server, "require_confirmation", "tool", self._confirmation.names, [*listing, "writes"])
+            check_names(server, "overrides", "tool", self._overrides, listing)
+            if self._unbound:
+                parameters = {name for each in listing.values() for name in parameter_names(each.schema)}
+                check_names(server, "unbound_params", "parameter", self._unbound, parameters)
             self.bindings.check(server, selected.values())
-        tools = {bound: self.tool(bound) for bound in (BoundTool(each, self.bindings) for each in selected.values())}
+        tools = {bound: self.tool(bound) for bound in (self.bind(each, self.bindings) for each in selected.values())}
         for error in collisions((tool.name, f"{tool.original_name!r} on {server}") for tool in tools.values()).values():
             raise error
         for bound, tool in tools.items():
-            if bound.lack and self.must_run and previous is None:
-                raise SelectionError(bound.lack_on(server))
-            if bound.lack and not (previous and tool.name in previous.withheld):
-                logger.warning("%s Until then it is not offered.", bound.lack_on(server))
+            if bound.barred and self.must_run and previous is None:
+                raise SelectionError(bound.barred_on(server))
+            if bound.barred and not (previous and tool.name in previous.withheld):
+                logger.warning("%s Until then it is not offered.", bound.barred_on(server))
         self._ever_bound |= {bound.definition.name: bound for bound in tools if bound.bound or bound.secure}
-        offered = {tool.name: tool for bound, tool in tools.items() if not bound.lack}
-        withheld = {tool.name: tool for bound, tool in tools.items() if bound.lack}
+        offered = {tool.name: tool for bound, tool in tools.items() if not bound.barred}
+        withheld = {tool.name: tool for bound, tool in tools.items() if bound.barred}
         self.has_reads = any(tool.read_only for tool in offered.values())
         self.catalog = Catalog(selected, MappingProxyType(offered), MappingProxyType(withheld))
         return self.catalog
+
+    def bind(self, definition: Definition, bindings: Bindings, toolset: str | None = None) -> BoundTool:
+        return BoundTool(definition, bindings, self._unbound, toolset)
 
     def tool(self, bound: BoundTool) -> Tool:
         definition = bound.definition
@@ -122,7 +128,7 @@ class Selection:
             definition.description,
             for_model(definition.schema, bound.hidden, bound.aliases),
             MappingProxyType(definition.annotations),
-            self._confirmation.covers(definition.name, definition.read_only),
+            self._confirmation.of(definition.name, read_only=definition.read_only),
             partial(self._invoke, bound),
             definition.services,
             tuple(definition.secure),
@@ -131,6 +137,8 @@ class Selection:
             self._settings.personal or any(provider.varies for provider in bound.providers),
             self._journal,
             bound.aliases,
+            self._visible,
+            bound.barred and f"It {bound.barred}.",
         )
 
     def current(self, bound: BoundTool) -> BoundTool:
@@ -146,16 +154,17 @@ class Selection:
         if bound.definition.read_only and not newest.read_only:
             raise SelectionError(f"{name!r} on {server} is no longer read-only. Get it from `functions` again.")
         bound.check_still_bound(server, newest)
-        return BoundTool(newest, bound.bindings, bound.toolset)
+        return self.bind(newest, bound.bindings, bound.toolset)
 
     def definition(self, name: str) -> Definition:
         if (definition := self.selected.get(name)) is None:
             raise SelectionError(f"{name!r} is no longer among the tools selected from {self._server}.")
         return definition
 
-    def _keeps(self, tool: Definition) -> bool:
-        return (
-            (self._include is None or tool.name in self._include)
-            and tool.name not in self._exclude
-            and (tool.read_only or not self._read_only)
-        )
+    def _is_named(self, name: str) -> bool:
+        return (self._include is None or name in self._include) and name not in self._exclude
+
+    def _amended(self, tool: Definition) -> Definition:
+        tool = self._lock.applied(tool) if self._lock else tool
+        override = self._overrides.get(tool.name)
+        return override.applied(self._server, tool) if override and not tool.barred else tool

@@ -9,9 +9,10 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from .._core.errors import ConnectError, suggest
-from .._core.tool import Middleware, middleware_option
+from .._core.tool import Middleware, Visible, middleware_option
 from .._core.toolkit import Toolkit
 from .._journal.journal import Journal, JournalOptions
+from .._policy.predicates import visible_option
 from .._wire.address import Address, Command, Transport, parse_address
 from .._wire.dialects.base import Dialect
 from .._wire.settings import Settings, WireOptions
@@ -30,6 +31,7 @@ class Options(Narrowing, WireOptions, JournalOptions, total=False):
     tool_name_prefix: str | None
     refresh_connection: bool
     middleware: Iterable[Middleware] | None
+    visible: Visible | None
 
 
 class MCPTools(Toolkit):
@@ -60,12 +62,13 @@ class MCPTools(Toolkit):
             known = [*Options.__annotations__, *self._parameters]
             raise TypeError(f"{type(self).__qualname__} has no option {name!r}.{suggest(name, known)}")
         address = self._locate(parse_address(command, url, transport, options))
-        super().__init__(options.get("name") or address.name, options.get("refresh_connection", False))
+        visible = visible_option(options.get("visible"))
+        super().__init__(options.get("name") or address.name, options.get("refresh_connection", False), visible)
         self._settings = Settings(self._dialect, address, headers, options)
         prefix, middleware = options.get("tool_name_prefix"), middleware_option(options.get("middleware"))
         middleware = (self._hold, *middleware) if middleware else ()
         self._selection = Selection(
-            self._settings, options, prefix, middleware, Journal.of(options), partial(invoke, self)
+            self._settings, options, prefix, middleware, visible, Journal.of(options), partial(invoke, self)
         )
         self._given_name = options.get("name")
         self._lock = threading.Lock()

@@ -10,10 +10,10 @@ from typing import Any
 
 from toolbox_core import ToolboxClient
 
+from .._core.definition import Definition
 from .._core.errors import AuthError, ConnectError, SelectionError, ToolcribError, suggest
 from .._core.loops import gather
 from .._core.names import check_names
-from .._mcp.definition import Definition
 from .._mcp.mending import mended
 from .._mcp.remote import Item, Remote
 from .._wire.address import Http

@@ -86,9 +86,9 @@ class MCPToolbox(MCPTools):
         async with self._life.call:
             definition = self._selection.definition(self._find(tool_name).original_name)
         given.check(self._settings.label, [definition])
-        bound = BoundTool(definition, self._selection.bindings | given)
-        if bound.lack:
-            raise SelectionError(bound.lack_on(self._settings.label))
+        bound = self._selection.bind(definition, self._selection.bindings | given)
+        if bound.barred:
+            raise SelectionError(bound.barred_on(self._settings.label))
         return self._selection.tool(bound)
 
     async def load_toolset(
@@ -167,14 +167,14 @@ class MCPToolbox(MCPTools):
             if listing and not inside:
                 raise SelectionError(f"The toolset {toolset!r} is outside the selection on {label}.")
             for tool in inside:
-                tools.setdefault(tool.name, BoundTool(tool, bindings, toolset))
+                tools.setdefault(tool.name, self._selection.bind(tool, bindings, toolset))
         given.check(label, [bound.definition for bound in tools.values()])
         for name, bound in tools.items():
             if strict:
                 given.check(f"{label} ({name!r})", [bound.definition])
-            if bound.lack:
-                logger.warning("%s It is left out.", bound.lack_on(label))
-        return [self._selection.tool(bound) for bound in tools.values() if not bound.lack]
+            if bound.barred:
+                logger.warning("%s It is left out.", bound.barred_on(label))
+        return [self._selection.tool(bound) for bound in tools.values() if not bound.barred]
 
 
 def _toolset_names(toolsets: Names) -> tuple[str, ...]:

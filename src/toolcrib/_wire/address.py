@@ -21,7 +21,7 @@ from .._core.names import digest
 Transport = Literal["stdio", "streamable-http", "sse"]
 Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # A URL's password, or the value of a flag such as --api-key. Other arguments are worth reading in an error.
 _CREDENTIAL = re.compile(r"://[^\0/:]*:([^\0@]+)@|(?:key|token|secret|password)[=\0]([^\0]+)", re.IGNORECASE)
 
@@ -55,7 +55,7 @@ class Http:
     def proxy(self) -> str | None:
         host = self.url.host or ""
         proxies = getproxies()
-        if host in _LOOPBACK or proxy_bypass(host) or proxy_bypass(f"{host}:{self.url.port}"):
+        if host in LOOPBACK or proxy_bypass(host) or proxy_bypass(f"{host}:{self.url.port}"):
             return None
         for exempt in proxies.get("no", "").split(","):
             with suppress(ValueError):
@@ -161,7 +161,7 @@ def _http(text: str, transport: Transport | None, headers: Mapping[str, Any]) ->
     except ValueError:
         url = URL()
     # Guessing plain HTTP for another machine could send tokens in the clear.
-    if url.scheme not in ("http", "https") or not url.host or not ("://" in text or url.host in _LOOPBACK):
+    if url.scheme not in ("http", "https") or not url.host or not ("://" in text or url.host in LOOPBACK):
         raise ValueError("url must look like http://host:port or https://host/path.")
     if url.user is not None or url.password is not None:
         # HTTP libraries log URLs, but not headers.

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._core.result import Style
 from .settings import Deadline, Settings
 
 # A short header or variable, such as "en", is no secret, and blanking it would garble the message.
 _SHORTEST_CREDENTIAL = 8
+_PLAIN = Style()
 
 
 @dataclass(slots=True, repr=False)
@@ -35,6 +37,7 @@ class Request:
     repeatable: bool = True
     bound: Mapping[str, Any] | None = None
     secure: Mapping[str, Any] | None = None
+    style: Style = _PLAIN
     sent: bool = field(default=False, init=False)
     abandoned: bool = field(default=False, init=False)
 

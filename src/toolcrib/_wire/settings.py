@@ -9,6 +9,8 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from .._core.errors import AuthError
+from .._core.hiding import column_names
+from .._core.names import Names
 from .._core.result import Style
 from .address import Address, Http
 from .headers import Headers
@@ -29,6 +31,7 @@ class Limits(TypedDict, total=False):
     protocol_mode: Literal["legacy", "auto"]
     result_format: Literal["table", "json"]
     max_result_chars: int | None
+    hide_columns: Names | None
     max_response_bytes: int
     max_connections: int
 
@@ -82,7 +85,8 @@ class Settings:
         limit = options.get("max_result_chars", Style().limit)
         if limit is not None and not (isinstance(limit, int) and limit >= SHORTEST_RESULT):
             raise ValueError(f"max_result_chars must be an integer of at least {SHORTEST_RESULT}, or None.")
-        self.style = Style(limit, _choice(options, "result_format", "table", ("table", "json")) == "table")
+        as_table = _choice(options, "result_format", "table", ("table", "json")) == "table"
+        self.style = Style(limit, as_table, column_names(options.get("hide_columns")))
         # Its own, so that hung providers hold up no other toolkit. A fork does not copy them.
         self._threads = cache(lambda process: ThreadPoolExecutor(MOST_THREADS, "toolcrib-provider"))
 

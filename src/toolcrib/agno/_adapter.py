@@ -13,7 +13,7 @@ from typing import Any, Self, TypedDict, Unpack
 import agno.tools.mcp
 from agno.tools.function import Function
 
-from .._core.adapting import check_toolkit, offered
+from .._core.adapting import offered, refuse_options
 from .._core.lifecycle import Lease
 from .._core.loops import run_sync
 from .._core.names import Names, names
@@ -60,7 +60,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
     """
 
     def __init__(self, toolkit: Toolkit, **options: Unpack[AgnoOptions]) -> None:
-        check_toolkit(toolkit)
+        self._check(toolkit)
         if unknown := options.keys() - AgnoOptions.__annotations__:
             raise TypeError(f"{min(unknown)!r} is not an option of Agno's. Pass it to the toolkit itself.")
         self.toolkit = toolkit
@@ -73,6 +73,10 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         self._made_from: object = toolkit, given
         self._cache = Cache(self.cache_ttl)
         self._offer: tuple[Callable[[], object], float] = lambda: None, 0
+
+    def _check(self, toolkit: Toolkit) -> None:
+        advice = "Give the agent tools=as_tool_factory(toolkit), with a framework-neutral toolkit."
+        refuse_options(toolkit, "An Agno toolkit", visible=advice)
 
     # Tools
 
@@ -105,11 +109,15 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         again = earlier() is not None and monotonic() - since < 1  # A run asks again while it has the first answer.
         if not (listed or again) and self.toolkit._lists_for_run():
             run_sync(self.toolkit.before_run())
-        offered(self.toolkit)
-        offer = _Offer({name: adapt(function) for name, function in self.functions.items()} | extra)
+        offer = _Offer({name: adapt(function) for name, function in self._for_run().items()} | extra)
         if listed or not again:
             self._offer = weakref.ref(offer), monotonic()
         return offer
+
+    def _for_run(self) -> dict[str, Function]:
+        self._check(self.toolkit)  # A client may have been given another server since.
+        offered(self.toolkit)
+        return self.functions
 
     def _build(self) -> dict[str, Function]:
         if not (self.toolkit.functions or self.toolkit.initialized):

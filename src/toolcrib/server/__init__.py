@@ -2,6 +2,7 @@
 
 from ._functions import Context
 from ._http import App
+from ._login import JWTVerifier
 from ._server import MCPServer
 
-__all__ = ["App", "Context", "MCPServer"]
+__all__ = ["App", "Context", "JWTVerifier", "MCPServer"]

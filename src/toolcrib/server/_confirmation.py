@@ -12,16 +12,16 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
+from .._core.errors import RefusedError
 from .._journal.rules import Entry, State, Verdict
 from .._journal.store import Log, MemoryStore, Store
 from .._wire.settings import Deadline
-from ._replies import failure
 
 PATIENCE_SECONDS = 600
 MOST_PENDING = 10_000
 
 _KEY = "confirmation"
-_STALE = "Error: That approval has expired, was used or is for another call. This request ran nothing."
+_STALE = "That approval has expired, was used or is for another call. This request ran nothing."
 _NO_FIELDS = {"type": "object", "properties": {}}
 
 Reply = types.CallToolResult | types.InputRequiredResult
@@ -37,12 +37,16 @@ class Confirmations:
     def __init__(self) -> None:
         self._own = MemoryStore(MOST_PENDING)  # So that a flood of questions pushes out no record of a write.
 
-    async def obstacle(
+    async def question(
         self, request: ServerRequestContext[Any], params: types.CallToolRequestParams, arguments: Any, store: Store
-    ) -> Reply | None:
-        """Return the reply to send in place of running the tool, or `None` if the user has approved this call."""
+    ) -> types.InputRequiredResult | None:
+        """Return the question to send in place of running the tool, or `None` if the user has approved this call.
+
+        Raises:
+            RefusedError: The user has not approved it, or can't be asked.
+        """
         if not _can_ask(request.session.client_capabilities):
-            return _refusal("This tool needs the user's approval, and this client can't ask for it (elicitation).")
+            raise _refusal("This tool needs the user's approval, and this client can't ask for it (elicitation).")
         question = _question(params.name, arguments)
         store = store if store.shared else self._own
         answer: object
@@ -50,17 +54,17 @@ class Confirmations:
             try:
                 answer = await request.session.elicit_form(question, _NO_FIELDS, request.request_id)
             except (MCPError, ValidationError):
-                return _refusal("This tool needs the user's approval, and the client failed to ask for it.")
+                raise _refusal("This tool needs the user's approval, and the client failed to ask for it.") from None
         elif params.request_state is None:
             return await _ask(store, question)
         else:
             if not await _record(store, params.request_state, question, "answered"):
-                return failure(_STALE)
+                raise RefusedError(_STALE)
             if (answer := (params.input_responses or {}).get(_KEY)) is None:
                 return await _ask(store, question)
         if isinstance(answer, types.ElicitResult) and answer.action == "accept":
             return None
-        return _refusal("The user did not approve this call.")
+        raise _refusal("The user did not approve this call.")
 
 
 async def _ask(store: Store, question: str) -> types.InputRequiredResult:
@@ -94,5 +98,5 @@ def _question(name: str, arguments: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _refusal(reason: str) -> types.CallToolResult:
-    return failure(f"Error: {reason} Nothing was changed.")
+def _refusal(reason: str) -> RefusedError:
+    return RefusedError(f"{reason} Nothing was changed.")

@@ -9,6 +9,8 @@ from typing import Annotated, Any, cast, get_args, get_type_hints
 
 import anyio
 import mcp_types as types
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from starlette.datastructures import Headers
@@ -44,6 +46,16 @@ class Context:
     def headers(self) -> Headers:
         """The caller's headers, by name in any case. Over stdio there are none."""
         return Headers() if self.request is None else self.request.headers
+
+    @property
+    def user(self) -> AccessToken | None:
+        """What the server's `token_verifier` made of the caller's token: its `subject`, `claims` and `scopes`."""
+        user = None if self.request is None else self.request.scope.get("user")
+        return user.access_token if isinstance(user, AuthenticatedUser) else None
+
+    @property
+    def user_id(self) -> str | None:
+        return (user.subject or user.client_id) if (user := self.user) else None
 
 
 class _Untitled(GenerateJsonSchema):
@@ -111,7 +123,7 @@ class Function:
 
     def as_tool(self, journal: Journal, requires_confirmation: bool, read_only: bool = False) -> Tool:
         hints = {"readOnlyHint": True} if read_only else {}
-        details = self.name, self.name, self.description, self.parameters, hints, requires_confirmation
+        details = self.name, self.name, self.description, self.parameters, hints, bool(requires_confirmation)
         return Tool(*details, self._invoke, _journal=journal)
 
     async def _invoke(self, call: Call) -> ToolResult:

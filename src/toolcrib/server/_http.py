@@ -18,6 +18,7 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from .._core.errors import ToolcribError
+from ._login import with_login
 from ._service import Service
 from ._sessions import Sessions
 
@@ -59,6 +60,7 @@ class App:
         self._path = path.rstrip("/")
         self._settings = settings
         self._run: _Run | None = None
+        self._http = with_login(self._handle, service.verifier) if service.verifier else self._handle
 
     @asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
@@ -79,6 +81,9 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await Router(lifespan=self.lifespan)(scope, receive, send)
+        return await self._http(scope, receive, send)
+
+    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         mount = scope.get("root_path", "")
         route = scope["path"].removeprefix(mount).rstrip("/")
         if route != self._path and (route or not mount):
@@ -126,7 +131,13 @@ class _WebServer(uvicorn.Server):
 
 
 async def serve_http(
-    service: Service, host: str, port: int, path: str, hosts: Iterable[str] | None, origins: Iterable[str]
+    service: Service,
+    host: str,
+    port: int,
+    path: str,
+    hosts: Iterable[str] | None,
+    origins: Iterable[str],
+    login_in_front: bool,
 ) -> None:
     if not host:
         raise ValueError("host is empty. To listen on every interface, say '0.0.0.0'.")
@@ -134,12 +145,18 @@ async def serve_http(
         raise ValueError(f"port must be from 0 to 65535, not {port}.")
     # Bound here, because uvicorn answers a port in use by exiting the process.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    addresses = {ip_address(found[4][0]) for found in socket.getaddrinfo(host.strip("[]"), port, family)}
+    exposed = not all(address.is_loopback for address in addresses)
+    if exposed and not (service.verifier or login_in_front):
+        raise ValueError(
+            f"Anyone who can reach {host} could call the tools. Give the server a token_verifier, or say "
+            "login_in_front=True if a proxy checks every request."
+        )
     with socket.create_server((host.strip("[]"), port), family=family, backlog=2048) as listener:
         # Connections inherit this. Without it, each reply's body waits 40 ms for its headers to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = listener.getsockname()[:2]
         name = f"[{address}]" if ":" in address else address
-        exposed = not ip_address(address).is_loopback
         if hosts is None:
             # The names of a public address are unknown. A rebinding page still gives itself away by its Origin.
             hosts = ["*" if exposed else name]
@@ -148,10 +165,6 @@ async def serve_http(
             app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_SECONDS
         )
         async with app.lifespan():
-            if exposed:
-                logger.warning(
-                    "%s has no login: anyone who can reach %s:%d can call its tools.", service.name, name, port
-                )
             logger.info("%s is serving at http://%s:%d%s", service.name, name, port, path)
             server = _WebServer(config)
             serving = asyncio.create_task(server.serve([listener]))

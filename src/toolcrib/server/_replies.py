@@ -11,8 +11,9 @@ from pydantic_core import to_json
 from referencing import Registry
 
 from .._core.adapting import Answer
+from .._core.blocks import BlockResult
 from .._core.errors import ArgumentError, OutcomeUnknownError
-from .._core.result import BlockResult, ToolResult
+from .._core.result import ToolResult
 from .._core.rows import RowsResult
 from .._core.schema import as_sent
 from .._core.tool import Tool
@@ -72,7 +73,7 @@ def reply_with(said: Answer, *, to_toolcrib: bool = False) -> types.CallToolResu
         return failure(said.text, unknown=isinstance(said.error, OutcomeUnknownError))
     reply = types.CallToolResult(content=[types.TextContent(text=said.text)])
     if isinstance(result, RowsResult) and to_toolcrib:
-        reply.meta = {ROWS: result._texts[:], REPLAYED: result.replayed}
+        reply.meta = {ROWS: result._shown(), REPLAYED: result.replayed}
     if isinstance(result, BlockResult):
         reply.content += result.media
         reply.structured_content = result.structured_content if to_toolcrib or not result.truncated else None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
+from mcp.server.auth.provider import TokenVerifier
+
 from .._core.adapting import check_toolkit
 from .._core.lifecycle import Lease
 from .._core.names import exposed_name
@@ -41,12 +43,15 @@ class MCPServer:
         workflows: Named | None = None,
         prompts: Named | None = None,
         journal: Any = None,
+        token_verifier: TokenVerifier | None = None,
     ) -> None:
         if not (name and isinstance(name, str) and isinstance(version, str)):
             raise ValueError("A server's name and version must be strings, and the name can't be empty.")
+        if not (token_verifier is None or hasattr(token_verifier, "verify_token")):
+            raise ValueError("token_verifier must have the mcp SDK's verify_token method, as JWTVerifier does.")
         self.name = name
         self._journal = Journal.of({"journal": journal})
-        self._service = Service(name, version, instructions)
+        self._service = Service(name, version, instructions, token_verifier)
         for toolkit in _listed("toolkits", toolkits):
             self.add_toolkit(toolkit)
         kinds = {"tool": tools, "agent": agents, "workflow": workflows, "prompt": prompts}
@@ -70,9 +75,8 @@ class MCPServer:
             )
         if read_only and not tool.read_only:
             raise ValueError(f"The server of {name!r} does not say that it is read-only.")
-        asks = require_confirmation or tool.requires_confirmation
         described = description or tool.description
-        return self._offer(tool._offered_as(_legal(name), description=described, requires_confirmation=asks))
+        return self._offer(tool._offered_as(_legal(name), description=described, _asks=bool(require_confirmation)))
 
     def add_toolkit(self, toolkit: Toolkit) -> Self:
         """Offer a toolkit's tools. If the server is running, they join at the next listing."""
@@ -111,6 +115,8 @@ class MCPServer:
         Raises:
             ToolcribError: A toolkit can't connect, or two tools have one name.
         """
+        if self._service.verifier:
+            raise ValueError("token_verifier needs HTTP: over stdio there is no token.")
         await serve_stdio(self._service)
 
     async def run_http(
@@ -121,14 +127,16 @@ class MCPServer:
         *,
         allowed_hosts: Iterable[str] | None = None,
         allowed_origins: Iterable[str] = (),
+        login_in_front: bool = False,
     ) -> None:
         """Serve Streamable HTTP until cancelled or signalled. Off loopback, `allowed_hosts` defaults to any.
 
         Raises:
+            ValueError: It is off loopback, with neither a `token_verifier` nor `login_in_front`.
             OSError: The address can't be listened on.
             ToolcribError: A toolkit can't connect, or two tools have one name.
         """
-        await serve_http(self._service, host, port, path, allowed_hosts, allowed_origins)
+        await serve_http(self._service, host, port, path, allowed_hosts, allowed_origins, login_in_front)
 
     def app(self, path: str = "/mcp", *, allowed_hosts: Iterable[str] = (), allowed_origins: Iterable[str] = ()) -> App:
         """Return an ASGI app that answers at `path` and, when mounted under a prefix, at the prefix itself.

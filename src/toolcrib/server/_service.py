@@ -1,23 +1,27 @@
 """A server's tools and prompts. It holds the toolkits open and answers the SDK's requests."""
 
 import logging
+import math
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from secrets import token_hex
+from time import monotonic
 from typing import Any
 
 import anyio
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server, ServerRequestContext
+from mcp.server.auth.provider import TokenVerifier
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from .._core.adapting import answer, tell_model
+from .._core.adapting import answer, remember, tell_model
 from .._core.errors import ArgumentError, SelectionError, ToolcribError, suggest
 from .._core.lifecycle import Lease
 from .._core.loops import gather
 from .._core.names import collisions
-from .._core.tool import Position, Tool
+from .._core.tool import Call, Position, Tool
 from .._core.toolkit import Derived, Toolkit
 from .._journal.store import canonical
 from ._confirmation import Confirmations, Reply
@@ -26,12 +30,15 @@ from ._replies import checked, failure, listing, reply_with
 
 logger = logging.getLogger("toolcrib")
 
+RUN_PAUSE_SECONDS = 60
+
 Request = ServerRequestContext[Any]
 
 
 class Service:
-    def __init__(self, name: str, version: str, instructions: str | None) -> None:
-        self.name = name
+    def __init__(self, name: str, version: str, instructions: str | None, verifier: TokenVerifier | None) -> None:
+        self.name, self.verifier = name, verifier
+        self._runs: OrderedDict[object, tuple[str, float]] = OrderedDict()
         self.tools: dict[str, Tool] = {}
         self.toolkits: dict[Toolkit, Lease] = {}
         self.prompts: dict[str, Function] = {}
@@ -84,29 +91,44 @@ class Service:
         if errors:
             logger.error("%s", errors[0])
             raise MCPError(types.INTERNAL_ERROR, "Two of this server's tools have one name. Its log says which.")
-        return types.ListToolsResult(tools=list(map(listing, tools.values())))
+        return types.ListToolsResult(tools=list(map(listing, _visible(tools, Context(request.request)).values())))
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
-        tools, _ = self._offers.get()
+        (tools, _), context, session = self._offers.get(), Context(request.request), self._session_of(request)
         if (tool := tools.get(params.name)) is None:
-            raise _unknown("tool", params.name, tools)
+            raise _unknown("tool", params.name, _visible(tools, context))
+        run_id, arguments = session or self._run_of(context), params.arguments or {}
         try:
-            arguments = checked(tool, params.arguments or {})
-            store = tool._heart._journal.store
-            if tool.requires_confirmation and (
-                reply := await self._confirmations.obstacle(request, params, arguments, store)
-            ):
-                return reply
+            if not tool.visible_to(context):
+                raise SelectionError
+            arguments = checked(tool, arguments)
+            # An answer is heeded even if a predicate would no longer ask.
+            if params.request_state or tool.needs_confirmation(arguments, context=context, run_id=run_id):
+                store = tool._heart._journal.store
+                if question := await self._confirmations.question(request, params, arguments, store):
+                    return question
         except ToolcribError as error:
+            with suppress(ToolcribError):
+                await tool._refuse(Call(tool, arguments, context, run_id), error)
+            if isinstance(error, SelectionError):  # To this user, it is not there.
+                raise _unknown("tool", params.name, _visible(tools, context)) from None
             return failure(tell_model(tool, error))
-        session = self._session_of(request)
         # The older protocol forbids reusing an id within a session, so the same request there is one sent again.
         position = (
             Position(repr((session, request.request_id, canonical(arguments))), "", "resent") if session else None
         )
-        said = await answer(tool, arguments, context=Context(request.request), run_id=session, position=position)
+        said = await answer(tool, arguments, context=context, run_id=run_id, position=position)
         client = request.session.client_params
         return reply_with(said, to_toolcrib=client is not None and client.client_info.name == "toolcrib")
+
+    def _run_of(self, context: Context) -> str:
+        """With no session to go by, a run is one caller's calls until it pauses."""
+        client = context.request and context.request.client
+        caller = context.user_id or hash((client and client.host, context.headers.get("authorization")))
+        run, last = self._runs.pop(caller, ("", -math.inf))
+        return remember(
+            self._runs, caller, (run if monotonic() - last < RUN_PAUSE_SECONDS else token_hex(16), monotonic())
+        )[0]
 
     def _session_of(self, request: Request) -> str | None:
         if request.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS:
@@ -127,6 +149,10 @@ class Service:
         except (Exception, SystemExit):
             logger.exception("The prompt %r failed.", prompt.name)
             raise MCPError(types.INTERNAL_ERROR, "The prompt failed on the server.") from None
+
+
+def _visible(tools: Mapping[str, Tool], context: Context) -> dict[str, Tool]:
+    return {name: tool for name, tool in tools.items() if tool.visible_to(context)}
 
 
 def _unknown(kind: str, name: str, known: Mapping[str, object]) -> MCPError:

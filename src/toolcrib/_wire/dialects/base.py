@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+from ..._core.blocks import BlockResult
 from ..._core.errors import OutcomeUnknownError, ToolcribError, ToolError
-from ..._core.result import BlockResult, Style, ToolResult
+from ..._core.hiding import hider
+from ..._core.result import Style, ToolResult
 from ..._core.rows import RowsResult
 from ..faults import NOT_RUN, Rejected
 from ..request import Request
@@ -35,9 +37,9 @@ class Dialect:
         """Return the result of a call, or raise the error or `Fault` that its answer means."""
         meta = answer.meta or {}
         if isinstance(rows := meta.get(ROWS), list) and all(isinstance(row, str) for row in rows):
-            style = request.settings.style
+            style = request.style
             return RowsResult(rows, style, request.writes)._fitted(style, replayed=meta.get(REPLAYED) is True)
-        result = BlockResult(answer, request.settings.style, request.writes)
+        result = BlockResult(answer, request.style, request.writes)
         if answer.is_error:
             text = result._fitted(Style(None)).text if answer.content or answer.structured_content else ""
             failure = self.failure(request, text, result)
@@ -56,10 +58,10 @@ class Dialect:
         return False
 
     def failure(self, request: Request, text: str, result: ToolResult | None = None) -> ToolError:
-        """Return the error for a tool that failed, without any credential that the server echoed."""
-        safe = request.redact(text) or "The tool failed without saying why."
-        if result is None or safe != text:
-            result = ToolResult([safe], request.settings.style)
+        """Return the error for a tool that failed, without any credential or hidden column that the server echoed."""
+        safe, hidden = request.redact(text) or "The tool failed without saying why.", request.style.hidden
+        if result is None or safe != text or hidden:
+            result = ToolResult([hider(hidden).error(safe) if hidden else safe], request.style)
         return ToolError(f"{request.subject} failed on {request.settings.label}: {result.text}", result)
 
 

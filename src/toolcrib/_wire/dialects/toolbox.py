@@ -53,7 +53,7 @@ class ToolboxDialect(Dialect):
             texts = answer
         else:
             texts = self._unpacked(request, answer[:])
-        return RowsResult(texts, request.settings.style, request.writes)
+        return RowsResult(texts, request.style, request.writes)
 
     def _unpacked(self, request: Request, texts: list[str]) -> list[str]:
         """Return the rows or values that these blocks hold, however their source packed them."""

@@ -1,11 +1,11 @@
 """A tool as its server defines it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
 
-from .._core.schema import Schema
+from .schema import Schema
 
 
 @dataclass(slots=True)
@@ -18,6 +18,9 @@ class Definition:
         in_headers: The auth services whose token the toolkit's headers already carry.
         claimed: The parameters that the server fills from a token.
         secure: Its secure parameters, and whether each is required.
+        barred: Why it must not run, if there is a reason.
+        timeout_seconds: Its own deadline, if it has one.
+        check: Raises `ArgumentError` for arguments that break a rule of the user's own.
     """
 
     name: str
@@ -29,6 +32,9 @@ class Definition:
     in_headers: Collection[str] = ()
     claimed: Collection[str] = ()
     secure: Mapping[str, bool] = field(default_factory=dict)
+    barred: str | None = None
+    timeout_seconds: float | None = None
+    check: Callable[[Mapping[str, Any]], None] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, tool: Mapping[str, Any], toolset: str | None = None) -> Self:

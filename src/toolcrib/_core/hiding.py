@@ -1,0 +1,82 @@
+"""The `hide_columns` option: what is left of a result or an error without some keys."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from .names import Names, names
+
+WITHHELD = "[Left out, because it may show a hidden column.]"
+
+_encode = msgspec.json.Encoder().encode
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_any = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str).decode
+_MAY_HAVE_KEYS = re.compile(rb'\s*+(?:[{\[]|"(?:\s|\\[nrt])*+[{\[])')
+_QUOTED = re.compile(
+    r"""(\b(?:constraint|column|relation|table|key|parameter|for) )?("(?:[^"\\]|\\.)*"|(?<!\w)'[^']*')"""
+)
+
+
+def column_names(option: Names | None) -> frozenset[str]:
+    for name in (given := names("hide_columns", option)):
+        if not name.strip("-_ \t") or "," in name or "*" in name:  # It would hide nothing, and nobody would notice.
+            raise ValueError(f"hide_columns takes a list of whole names, and {name!r} is not one.")
+    return frozenset(name.rpartition(".")[2] or name for name in given)  # A result has no table's name.
+
+
+class Hider:
+    """A name matches in any letter case, with or without `_` and `-`, and with the number that a repeat gets."""
+
+    def __init__(self, columns: Iterable[str]) -> None:
+        spellings = ("[-_ ]?".join(map(re.escape, re.sub(r"[-_\s]", "", name).casefold())) for name in columns)
+        pattern = "|".join(spellings)
+        self._mention = re.compile(rf"(?<![^\W_])(?:{pattern})(?![^\W\d_])").search
+        whole = re.compile(rf"(?:.*\.)?[-_\s]*(?:{pattern})(?:_\d+)?\s*").fullmatch
+        self._hides = lru_cache(4096)(lambda key: whole(key.casefold()) is not None)
+
+    def text(self, text: str, values: Iterable[str] = ()) -> str:
+        """Return JSON without those keys. Other text goes whole, if it names one or has one of these values."""
+        with suppress(ValueError, RecursionError):
+            if text.count("{") == 1 and text.startswith("{"):  # The usual row.
+                cells = _decode_object(text)
+                return _encode({key: cell for key, cell in cells.items() if not self._hides(key)}).decode()
+            if _MAY_HAVE_KEYS.match(data := text.encode()):
+                return _encode(self._without(data)).decode()
+        return WITHHELD if self._mention(text.casefold()) or any(value in text for value in values) else text
+
+    def data(self, data: Any) -> Any:
+        return msgspec.json.decode(_encode(self._without(_encode(data))))
+
+    def error(self, text: str) -> str:
+        """A database also quotes a value without naming its column, so only the names of its objects stay quoted."""
+        if (shown := self.text(text)) == WITHHELD or shown.startswith(("{", "[")):
+            return shown
+        return _QUOTED.sub(lambda found: found[0] if found[1] else '"***"', shown)
+
+    def values(self, data: Any, hidden: bool = False) -> Iterator[str]:
+        """Yield what the hidden keys hold."""
+        if isinstance(data, dict):
+            for key, item in data.items():
+                yield from self.values(item, hidden or self._hides(key))
+        elif isinstance(data, list):
+            for item in data:
+                yield from self.values(item, hidden)
+        elif hidden and data not in (None, ""):
+            yield str(data)
+
+    def _without(self, data: bytes | msgspec.Raw) -> Any:
+        if not _MAY_HAVE_KEYS.match(data):
+            return msgspec.Raw(data)
+        value = _decode_any(data)
+        if isinstance(value, dict):
+            return {key: self._without(item) for key, item in value.items() if not self._hides(key)}
+        if isinstance(value, list):
+            return list(map(self._without, value))
+        return self.text(value) if self._mention(value.casefold()) or "\\u" in value else value  # JSON in a string.
+
+
+hider = lru_cache(maxsize=256)(Hider)
