@@ -232,9 +232,9 @@ def payments(tmp_path_factory, database_env):
 
 async def streamed(framework, agent, prompt):
     match framework:
-        case "langchain":
+        case "langchain" | "langchain-middleware":
             events = agent.astream({"messages": [("user", prompt)]}, THREAD, stream_mode="messages")
-        case "agno":
+        case "agno" | "agno-factory":
             events = agent.arun(prompt, stream=True)
         case "openai-agents":
             events = agents.Runner.run_streamed(agent, prompt).stream_events()
