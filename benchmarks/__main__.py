@@ -6,7 +6,7 @@ import logging
 import os
 import warnings
 
-from benchmarks import frameworks, interfaces, journals, peers, policy, report
+from benchmarks import explore, frameworks, interfaces, journals, peers, policy, report
 from benchmarks.server import servers
 
 PEERS = [peers.calls, peers.concurrency, peers.connects, peers.users, peers.large, peers.tokens, peers.shapes]
@@ -14,6 +14,7 @@ PAIRS = [
     interfaces.api,
     policy.policy,
     journals.journals,
+    explore.explore,
     frameworks.frameworks,
     interfaces.transports,
     interfaces.gateway,

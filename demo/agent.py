@@ -19,7 +19,7 @@ from toolcrib.middleware import budget
 
 LOCK = Path(__file__).with_name("tools.lock")
 MANAGERS = {"maria"}
-MANAGERS_TOOLS = {"list-all-bookings"}
+MANAGERS_TOOLS = {"list-all-bookings", "list-past-stays", "query_results"}
 
 
 def is_long_stay(call: Call) -> bool:
@@ -30,9 +30,10 @@ def is_long_stay(call: Call) -> bool:
 POLICY: dict[str, Any] = {
     "toolsets": ["hotel-management", "booking-system", "my-bookings", "admin"],
     "bound_params": {"guest": lambda run: run.user_id},  # The model never sees this parameter.
-    "visible": lambda tool, run: tool.name not in MANAGERS_TOOLS or run.user_id in MANAGERS,
+    "visible": lambda tool, run: tool.original_name not in MANAGERS_TOOLS or run.user_id in MANAGERS,
     "require_confirmation": {"writes": True, "book-hotel": is_long_stay},
     "lock": LOCK,
+    "explore": True,
     "middleware": [budget(calls=30, writes=5)],
 }
 

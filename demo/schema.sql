@@ -195,6 +195,13 @@ INSERT INTO hotels (name, location, price_tier, nightly_rate, rooms) VALUES
     ('L''Automate Endormi',      'Neuchâtel',  'Midscale', 134.00, 2),
     ('Lacemakers'' Oriel',       'St. Gallen', 'Midscale', 146.00, 4);
 
+-- Made up as they are read, and the same each time, so that a reset stays quick.
+CREATE VIEW past_stays AS
+SELECT n AS id, h.name AS hotel, h.location, date '2021-01-01' + n * 7919 % 1826 AS check_in, nights,
+       nights * h.nightly_rate AS paid
+FROM generate_series(1, 120000) n
+JOIN hotels h ON h.id = 1 + (n * 31 + n / 97) % 40, LATERAL (SELECT 1 + (n * 13 + n / 7) % 6 AS nights) stay;
+
 -- Dates count from today, so they never go stale.
 INSERT INTO bookings (hotel_id, room, guest, check_in, check_out, status)
 SELECT hotel_id, room, guest, current_date + days_away, current_date + days_away + nights, status

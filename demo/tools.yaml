@@ -115,6 +115,14 @@ statement: |
   FROM bookings b JOIN hotels h ON h.id = b.hotel_id
   ORDER BY b.id
 ---
+kind: tool
+name: list-past-stays
+type: postgres-sql
+source: hotel-db
+description: List every past stay in every hotel, with what was paid in Swiss francs. For staff only.
+annotations: {readOnlyHint: true}
+statement: SELECT * FROM past_stays
+---
 kind: toolset
 name: hotel-management
 tools: [search-hotels-by-name, search-hotels-by-location, search-hotels-by-tier]
@@ -129,4 +137,4 @@ tools: [list-my-bookings]
 ---
 kind: toolset
 name: admin
-tools: [list-all-bookings]
+tools: [list-all-bookings, list-past-stays]

@@ -1,5 +1,7 @@
 """A walk through toolcrib on the hotel stack. No model takes part: this file makes every call."""
 
+import re
+import warnings
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -94,7 +96,30 @@ async def run_tour(url: str, console: Console) -> None:
         else:
             raise AssertionError("A tool outside the selection ran.")
 
+    step("7. A manager asks which cities earned the most in 2025")
+    async with MCPToolbox(url, "admin", explore=True) as toolbox:
+        show("list-past-stays()", "dim")
+        stays = await toolbox.call("list-past-stays")
+        show(stays.text.partition("Columns:")[0].strip())
+        [table] = set(re.findall(r"result_\w+", stays.text))
+        sql = f"SELECT location, sum(paid) AS chf FROM {table} WHERE year(check_in) = 2025"
+        sql += " GROUP BY 1 ORDER BY 2 DESC LIMIT 3"
+        show(f"query_results(sql={sql!r})", "dim")
+        show((best := await toolbox.call("query_results", {"sql": sql})).text)
+    async with MCPToolbox(url, "admin", max_result_chars=None) as toolbox:
+        every_row = (await toolbox.call("list-past-stays")).text
+    spent, whole = _tokens(stays.text + sql + best.text), _tokens(every_row)
+    show(f"✓ That took {spent:,} tokens. The rows would have taken {whole:,}.", "green")
+
     console.print("\nNext: [bold]scripts/demo stack[/] keeps these servers up for your own code.")
+
+
+def _tokens(text: str) -> int:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Its own, as it loads.
+        from bpe_openai import get_encoding  # type: ignore[import-untyped]
+
+        encoding = get_encoding("o200k_base")
+    return sum(len(encoding.encode(line)) for line in text.splitlines(keepends=True))
 
 
 def _table(*columns: str | Column) -> Table:

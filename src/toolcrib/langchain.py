@@ -5,7 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from copy import deepcopy
 from itertools import takewhile
-from typing import Annotated, Any, Literal
+from secrets import token_hex
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel
 
@@ -16,19 +17,20 @@ from ._core.adapting import (
     answer,
     check_toolkit,
     connected_tools,
-    needs_extra,
     offered,
     refuse_options,
     remember,
 )
-from ._core.errors import SelectionError
+from ._core.carrying import carrying
+from ._core.errors import SelectionError, needs_extra
 from ._core.loops import run_sync
 from ._core.names import digest
 from ._core.tool import Position, Tool
 from ._core.toolkit import Derived, Toolkit
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+    from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ToolCallRequest
+    from langchain.agents.middleware.types import OmitFromSchema
     from langchain.messages import AIMessage, HumanMessage
     from langchain.tools import BaseTool, InjectedToolArg, ToolException, ToolRuntime
     from langgraph.func import task
@@ -45,6 +47,7 @@ _EARLY_ENDINGS = {"length", "max_tokens", "model_length", "model_context_window_
 _EARLY_ENDINGS |= {"incomplete", "in_progress", "failed", "error"}
 
 _first_turns: OrderedDict[int, list[str]] = OrderedDict()
+_last_runs: OrderedDict[str, str] = OrderedDict()  # By thread.
 
 Blocks = list[dict[str, str]]
 Output = tuple[str | Blocks, Blocks | None]
@@ -70,7 +73,13 @@ def as_middleware(toolkit: Toolkit) -> AgentMiddleware[Any, Any]:
     return ToolcribMiddleware(toolkit)
 
 
+class _State(AgentState[Any]):
+    toolcrib_run: NotRequired[Annotated[str, OmitFromSchema(input=True, output=True)]]
+
+
 class ToolcribMiddleware(AgentMiddleware[Any, Any]):
+    state_schema = _State
+
     def __init__(self, toolkit: Toolkit) -> None:
         self._toolkit = toolkit
         self._tools = Derived(
@@ -81,11 +90,12 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
     def name(self) -> str:
         return f"toolcrib-{digest(self._toolkit.name)}"  # It names a node, so each worker must find the same.
 
-    def before_agent(self, state: Any, runtime: Any) -> None:
-        run_sync(self._toolkit.before_run())
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
+        return run_sync(self.abefore_agent(state, runtime))
 
-    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
         await self._toolkit.before_run()
+        return {"toolcrib_run": token_hex(16)}
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         run_sync(self._ready())
@@ -193,10 +203,18 @@ def _prompt(runtime: ToolRuntime[Any, Any] | None) -> HumanMessage | None:
 
 
 def _run_id(runtime: ToolRuntime[Any, Any] | None) -> str | None:
-    if prompt := _prompt(runtime):
-        return prompt.id
-    turns = [each.id for each in _messages(runtime) if isinstance(each, AIMessage)] if runtime else []
-    return turns[-1] if turns else None
+    if runtime is None:
+        return None
+    if isinstance(runtime.state, Mapping) and (run_id := runtime.state.get("toolcrib_run")):
+        return str(run_id)
+    thread, prompt = runtime.execution_info and runtime.execution_info.thread_id, _prompt(runtime)
+    if thread and prompt and prompt.additional_kwargs.get("lc_source") == "summarization":  # It replaced the prompt.
+        return remember(_last_runs, thread, f"{thread} {prompt.id}")
+    first = prompt or next(reversed([each for each in _messages(runtime) if isinstance(each, AIMessage)]), None)
+    if not (thread and first):
+        return first.id if first else None
+    _last_runs.pop(thread, None)
+    return remember(_last_runs, thread, f"{thread} {first.id}")
 
 
 def _position(runtime: Any, prompt: HumanMessage | None, arguments: dict[str, Any]) -> Position | None:
@@ -276,7 +294,9 @@ def _output(said: Answer) -> Output:
     if said.failed:
         raise ToolException(said.text)
     text, images, others = said.for_chat()
-    return [{"type": "text", "text": text}, *_blocks(images)] if images else text, _blocks(others) or None
+    return [{"type": "text", "text": text}, *_blocks(images)] if images else text, carrying(
+        _blocks(others), said.result
+    )
 
 
 def _blocks(attachments: list[Attachment]) -> Blocks:

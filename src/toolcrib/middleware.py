@@ -25,7 +25,7 @@ from ._core.errors import (
 )
 from ._core.result import ToolResult
 from ._core.rows import RowsResult
-from ._core.tool import Call, Middleware, Run
+from ._core.tool import Call, Middleware, Run, Watcher
 
 __all__ = ["AuditRecord", "audit", "budget"]
 
@@ -64,9 +64,7 @@ def audit(
     return _Audit(sink or _to_log, user or (lambda context: getattr(context, "user_id", None)))
 
 
-class _Audit:
-    only_watches = True  # So it is also told of a call that is stopped before the middleware.
-
+class _Audit(Watcher):
     def __init__(self, sink: Callable[[AuditRecord], object], user: Callable[[Any], object]) -> None:
         self._sink, self._user = sink, user
 
@@ -148,7 +146,8 @@ def budget(*, calls: int | None = None, writes: int | None = None) -> Middleware
             wrote = isinstance(error, OutcomeUnknownError | ResponseTooLargeError)
             raise
         finally:
-            with lock:
-                spent["writes"] -= not wrote
+            if not wrote:
+                with lock:
+                    spent["writes"] -= 1
 
     return budget

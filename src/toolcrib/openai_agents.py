@@ -5,7 +5,9 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from ._core.adapting import answer, attached, connected_tools, name_of, needs_extra, refuse_options, remember
+from ._core.adapting import answer, attached, connected_tools, name_of, refuse_options, remember
+from ._core.carrying import carrying
+from ._core.errors import needs_extra
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 from ._journal.store import canonical
@@ -62,9 +64,9 @@ def _function_tool(toolkit: Toolkit, tool: Tool) -> FunctionTool:
         said = await answer(tool, arguments, context=context, run_id=run.id, position=run.position(context))
         text, images, _ = said.for_chat()  # A failure too: raised, it would end the run or come with "try again".
         if not images:
-            return text
+            return carrying(text, said.result)
         pictures = [ToolOutputImage(image_url=f"data:{kind};base64,{data}") for kind, data, _ in images]
-        return [ToolOutputText(text=text), *pictures]
+        return carrying([ToolOutputText(text=text), *pictures], said.result)
 
     return FunctionTool(
         name=tool.name,

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import msgspec
 
-from ._core.adapting import Attachment, answer, check_toolkit, name_of, needs_extra, offered, parse_arguments
-from ._core.errors import ArgumentError, SelectionError
+from ._core.adapting import Attachment, answer, check_toolkit, name_of, offered, parse_arguments
+from ._core.carrying import carrying
+from ._core.errors import ArgumentError, SelectionError, needs_extra
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 
@@ -61,7 +62,7 @@ class ToolcribToolset(AbstractToolset[Any]):
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> str | ToolReturn:
+    ) -> ToolReturn:
         if (current := self._toolkit.functions.get(name)) is None:  # Another run's refresh has dropped it.
             raise ToolFailed(SelectionError().for_model)
         # The definition asks too, but a `prepare` function or a refresh may have come between.
@@ -74,9 +75,7 @@ class ToolcribToolset(AbstractToolset[Any]):
         if said.failed:
             raise ToolFailed(said.text)
         text, images, others = said.for_chat()
-        if not images and not others:
-            return text
-        return ToolReturn([text, *_binary(images)] if images else text, metadata=_binary(others) or None)
+        return ToolReturn([text, *_binary(images)] if images else text, metadata=carrying(_binary(others), said.result))
 
 
 class _Parser:

@@ -79,6 +79,13 @@ class PydanticAI(Driver):
         output = [str, pydantic_ai.DeferredToolRequests] if can_pause else str
         return pydantic_ai.Agent(model, toolsets=toolsets, output_type=output)
 
+    def results(self, agent, outcome):
+        parts = [part for message in outcome.native.all_messages() for part in message.parts]
+        return [part.metadata.result for part in parts if part.part_kind == "tool-return"]
+
+    def stored(self, agent, outcome):
+        return outcome.native.all_messages_json()
+
     async def run(self, agent, prompt, user="alice", **options):
         result = await self.enter(agent.run, agent.run_sync, prompt, deps=user, **options)
         if isinstance(result.output, str):
@@ -114,6 +121,12 @@ class LangChain(Driver):
             for request, decision in zip(paused.native["__interrupt__"], decisions, strict=True)
         }
         return await self.step(agent, Command(resume=answers), user, paused.thread)
+
+    def results(self, agent, outcome):
+        return [message.artifact.result for message in outcome.native["messages"] if message.type == "tool"]
+
+    def stored(self, agent, outcome):
+        return agent.get_state({"configurable": {"thread_id": outcome.thread}}).values
 
     async def step(self, agent, given, user, thread):
         config = {"configurable": {"thread_id": thread}}
@@ -151,6 +164,12 @@ class OpenAIAgents(Driver):
             (state.approve if decision else state.reject)(item)
         return await self.run(agent, state)
 
+    def results(self, agent, outcome):
+        return [item.output.result for item in outcome.native.new_items if item.type == "tool_call_output_item"]
+
+    def stored(self, agent, outcome):
+        return outcome.native.to_state().to_string()
+
     def images(self, outcome, model):
         # The SDK sends a tool's images only over the Responses API, whose input this list is.
         outputs = [item["output"] for item in outcome.native.to_input_list() if "output" in item]
@@ -176,6 +195,9 @@ class Agno(Driver):
         for requirement, decision in zip(paused.native.active_requirements, decisions, strict=True):
             (requirement.confirm if decision else requirement.reject)()
         return self.outcome(await self.enter(agent.acontinue_run, agent.continue_run, paused.native, user_id=user))
+
+    def stored(self, agent, outcome):
+        return json.dumps(agent.get_last_run_output(outcome.native.session_id).to_dict())
 
     def outcome(self, output):
         calls = [requirement.tool_execution for requirement in output.active_requirements]

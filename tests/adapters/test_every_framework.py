@@ -223,3 +223,22 @@ async def test_run_id_lasts_through_a_resume_and_differs_between_runs(driver, la
     assert all(isinstance(run_id, str) for run_id in ids)
     assert ids == [ids[0]] * 3 + [ids[3]] * 3
     assert ids[0] != ids[3]
+
+
+async def test_application_gets_the_whole_result_and_the_stored_run_does_not(driver, lab, framework):
+    def hook(function_call, arguments):
+        results.append((returned := function_call(**arguments)).metadata.result)
+        return returned
+
+    async with lab.toolkit(toolsets="read", hide_columns="name", max_result_chars=200) as toolbox:
+        agent, results = driver.agent(toolbox), []
+        if through_hook := framework.startswith("agno"):
+            agent.tool_hooks, driver.sync = [hook], True
+        outcome = await driver.run(agent, script(("rows", {"n": 500})))
+    [result] = results if through_hook else driver.results(agent, outcome)
+    stored = str(driver.stored(agent, outcome))
+    assert (result.rows[-1], "of 500 rows" in stored, "row 1" in stored) == (
+        {"id": 500, "name": "row 500"},
+        True,
+        False,
+    )

@@ -1,4 +1,8 @@
+import json
+
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -6,9 +10,11 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send
 from pydantic import ValidationError
 
+from tests.adapters.drivers import LangChain
 from tests.support.model import script
 from toolcrib import MCPTools
-from toolcrib.langchain import as_tools
+from toolcrib.langchain import as_middleware, as_tools
+from toolcrib.middleware import budget
 
 INSERT = ("insert", {"note": "one"})
 
@@ -128,3 +134,21 @@ def test_audio_is_named_to_the_model_and_kept_as_the_artifact(sample_http):
         message = as_tools(toolkit)[0].invoke(call("media", {}))
     assert "audio/wav" in message.text
     assert message.artifact == [{"type": "audio", "base64": "UklGRg==", "mime_type": "audio/wav"}]
+
+
+@pytest.mark.parametrize("form", ["tools", "middleware"])
+async def test_budget_outlasts_a_summary(lab, model, notes, form):
+    def plan(request):
+        done = "Make no more" in json.dumps(request["messages"]) or len(notes()) > 8 or not request.get("tools")
+        return ["Done." if done else ("insert", {"note": str(len(notes()))})] * 20
+
+    model.plan, driver = plan, LangChain(model.url)
+    summarising = SummarizationMiddleware(driver.model(), trigger=("messages", 4), keep=("messages", 2))
+    async with lab.toolkit(toolsets="write", middleware=[budget(writes=3)]) as toolbox:
+        tools, ours = (as_tools(toolbox), []) if form == "tools" else ([], [as_middleware(toolbox)])
+        saver = InMemorySaver() if form == "tools" else None
+        await driver.run(
+            create_agent(driver.model(), tools, middleware=[*ours, summarising], checkpointer=saver), "Go."
+        )
+    await driver.close()
+    assert (len(notes()), any(not request.get("tools") for request in model.requests)) == (3, True)

@@ -27,6 +27,9 @@ def test_tour_shows_each_step_within_80_columns():
         "✗ This guest has no booking with that id",
         "✓ Cancelled room 1 at Nachtfalter Rooms",
         "✗ SelectionError",
+        "120,000 rows, too many to show",
+        '["location","chf"] ["Zürich",',
+        "tokens. The rows would have taken",
     ]:
         assert expected in rest
         rest = rest.partition(expected)[2]

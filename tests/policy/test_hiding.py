@@ -19,6 +19,7 @@ SECRET = "ana@x.test"
         "'{0}' AS email, '{0}' AS email",
         """'[{{"a": {{"EMAIL": "{0}"}}}}]'::jsonb AS doc""",
         """' {{"email": "{0}"}}'::text AS doc""",
+        """'POST /pay {{"email": "{0}"}}' AS request""",
         "'{0}' AS \"users.email\"",
     ],
 )
@@ -51,6 +52,9 @@ async def test_row_that_the_server_failed_to_encode(lab):
         text(f"Found {SECRET}.") | {"structuredContent": {"users": [{"id": 1, "Email": SECRET}]}},
         text(json.dumps({"email": SECRET})) | {"structuredContent": {"result": json.dumps({"email": SECRET})}},
         text(f"name,email\nAna,{SECRET}"),
+        text(f"email\n{SECRET}") | {"structuredContent": {"result": f"email\n{SECRET}"}},
+        text(json.dumps({"columns": ["name", "email"], "rows": [["Ana", SECRET]]})),
+        {"content": text("name,email")["content"] + text(f"Ana,{SECRET}")["content"]},
         text(str([{"email": SECRET}])),
         {"content": [{"type": "resource", "resource": {"uri": "a://b", "text": json.dumps({"email": SECRET})}}]},
     ],
@@ -107,3 +111,11 @@ def without(data):
 @given(DATA, st.booleans())
 def test_just_those_keys_go(data, escaped):
     assert json.loads(hider(frozenset(["ÉMAIL"])).text(json.dumps(data, ensure_ascii=escaped))) == without(data)
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["[SQL Server] Bad value '{}'", '{{"error":"invalid input: \\"{}\\""}}', "No account for '{}'", "Key (email)=({})"],
+)
+def test_value_in_an_error(message):
+    assert SECRET not in hider(frozenset(["email"])).error(message.format(SECRET))

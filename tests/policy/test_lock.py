@@ -63,7 +63,7 @@ def test_tool_that_joins_a_toolset_is_new_there(own_lab, toolcrib, tmp_path):
 
 def test_config_entry_of_any_server(toolcrib, config, tmp_path):
     file = config(a={"command": COMMAND[0], "args": COMMAND[1:], "lock": "a.lock"})
-    assert toolcrib("lock", "--config", file, "--file", tmp_path / "a.lock").status == 0
+    assert toolcrib("lock", "--config", file).status == 0
     lock = json.loads((tmp_path / "a.lock").read_text())
     del lock["tools"]["crash"]
     (tmp_path / "a.lock").write_text(json.dumps(lock))
@@ -80,8 +80,8 @@ def reordered(data):
 async def test_file_survives_an_editor(lab, tmp_path):
     text = json.dumps(reordered(json.loads(VERSION_1.read_text())), indent="\t")
     (lock := tmp_path / "tools.lock").write_text(f"\ufeff{text}\n\n", newline="\r\n")
-    async with lab.toolkit(toolsets="read", lock=lock) as toolbox:
-        assert not toolbox.withheld
+    async with lab.toolkit(toolsets=["secure", "read"], lock=lock, secure_params={"tenant": "t", "pin": 1}) as toolbox:
+        assert list(toolbox.withheld) == ["echo"]  # It was locked in another toolset.
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from tests.support import lab as labs
 from tests.support.canned import canned
 from toolcrib import (
+    ArgumentError,
     CallTimeoutError,
     MCPClient,
     MCPTools,
@@ -45,6 +46,8 @@ async def test_misspelt_name_fails_with_a_suggestion(support, options, hint):
         ({"overrides": {"a": {"readonly": True}}}, "Did you mean 'read_only'"),
         ({"overrides": {"a": {"read_only": "no"}}}, "is not valid"),
         ({"overrides": {"a": {"parameters": {"b": {"enum": "x"}}}}}, "not a JSON Schema"),
+        ({"overrides": {"a": {"parameters": {"b": {"maximun": 1}}}}}, "Did you mean 'maximum'"),
+        ({"overrides": {"a": {"parameters": {"b": {"$ref": "#/c"}}}}}, "can't have '.ref'"),
         ({"require_confirmation": {"a": "yes"}}, "must be a sync function"),
         ({"require_confirmation": never}, "must be a sync function"),
         ({"visible": lambda tool: True}, r"takes \(tool, context\)"),
@@ -76,6 +79,16 @@ async def test_lookalikes(name, withheld, nested):
     with canned(tools) as server:
         async with MCPTools(url=server.url, bound_params={"tenant_id": "t"}) as toolkit:
             assert ("b" in toolkit.withheld) == withheld
+
+
+async def test_lookalike_that_an_open_schema_would_take():
+    with canned(
+        [{"name": "a", "inputSchema": {"properties": {"tenant_id": {}}, "additionalProperties": True}}]
+    ) as server:
+        async with MCPTools(url=server.url, bound_params={"tenant_id": "t"}) as toolkit:
+            await toolkit.call("a", {"other": 1})
+            with pytest.raises(ArgumentError, match="no parameter 'tenantId'"):
+                await toolkit.call("a", {"tenantId": "u"})
 
 
 async def test_lookalike_of_a_secure_or_loaded_binding(support, own_lab):

@@ -115,3 +115,13 @@ async def test_command_binds_a_claim_and_audits(lab, issuer):
             server.terminate()
             log = server.communicate(timeout=30)[1]
     assert [json.loads(line)["user"] for line in log.splitlines() if line.startswith(b"{")] == ["ana"]
+
+
+async def test_served_agent_runs_as_the_verified_user(issuer):
+    class Agent:
+        async def arun(self, input, **options):
+            return options["user_id"]
+
+    server = MCPServer("test", agents={"desk": Agent()}, token_verifier=JWTVerifier(issuer.url, "lab"))
+    async with running(server) as url, connected(url, headers=bearer(issuer.token("ana"))) as client:
+        assert await answer(client, "desk", {"input": "Hello."}) == "ana"

@@ -142,7 +142,7 @@ async def test_many_rows_give_bounded_text_and_whole_rows(lab):
     *lines, note = result.text.split("\n")
     assert result.truncated
     assert 49_900 < len(result.text) <= 50_000
-    assert note == f"[Showing {len(lines) - 1:,} of 100,000 rows. Narrow the query to see the rest.]"
+    assert note == f"[Showing {len(lines) - 1:,} of 100,000 rows. A total over these would be wrong. Narrow the query.]"
     assert table("\n".join(lines)) == result.rows[: len(lines) - 1]
     assert len(result.rows) == 100_000
 

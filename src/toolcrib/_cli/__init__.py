@@ -35,6 +35,8 @@ class Options:
     hide_column: Annotated[Many, Option(metavar="NAME", help="Leave this column out of results.")] = None
     lock: Annotated[str | None, Option(metavar="FILE", help="Withhold tools that differ from this lock file.")] = None
     audit: Annotated[bool, Option("--audit", help="Print a record of each call on standard error.")] = False
+    explore: Annotated[bool, Option("--explore", help="Keep large results, and offer SQL over them.")] = False
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False
     confirm_writes: Annotated[bool, Option("--confirm-writes", help="Ask the client's user before a write.")] = False
     header: Annotated[Many, Option(metavar="NAME:VALUE", help="Send an HTTP header.")] = None
     token: Annotated[Many, Option(metavar="SERVICE=TOKEN", help="Give an auth service's ID token.")] = None
@@ -52,7 +54,7 @@ class Options:
     issuer: Annotated[str | None, Option(metavar="URL", help="Take only tokens from this OpenID issuer.")] = None
     audience: Annotated[str | None, Option(metavar="NAME", help="The audience that those tokens must have.")] = None
     login_in_front: Annotated[bool, Option("--login-in-front", help="A proxy checks every request.")] = False
-    file: Annotated[str, Option(metavar="FILE", help="The lock file.")] = "tools.lock"
+    file: Annotated[str | None, Option(metavar="FILE", help="The lock file (tools.lock).")] = None
     check: Annotated[bool, Option("--check", help="Print how the server differs, and write nothing.")] = False
     words: list[str] = field(default_factory=list)
 
@@ -85,14 +87,14 @@ _declare(
     "call",
     "Run a tool and print its rows.\n\n"
     "Each value takes its parameter's type, and NAME:=VALUE is JSON. Leave out URL with --config.",
-    *(*_TOOLS, "timeout", "journal", "idempotency_key", "hide_column", "json", "text"),
+    *(*_TOOLS, "timeout", "journal", "idempotency_key", "hide_column", "csv", "json", "text"),
     options_metavar="[OPTIONS] URL TOOL [NAME=VALUE]...",
     context_settings={"allow_extra_args": True},
 )
 _declare(
     "serve",
     "Serve just the chosen tools to an MCP client.",
-    *(*_SELECTION, "bind_claim", "hide_column", "audit", "confirm_writes", "timeout", "journal"),
+    *(*_SELECTION, "bind_claim", "hide_column", "explore", "audit", "confirm_writes", "timeout", "journal"),
     *("http", "issuer", "audience", "login_in_front"),
 )
 _declare("lock", "Write the chosen tools to a lock file.", *_SERVERS, "url", "toolset", "tool", "file", "check")

@@ -11,13 +11,14 @@ from pathlib import Path
 from .._client.client import MCPClient
 from .._core.blocks import BlockResult
 from .._core.errors import ArgumentError, ConnectError, OutcomeUnknownError, SelectionError, ToolcribError, ToolError
+from .._core.export import as_csv
 from .._core.result import Style, ToolResult
 from .._policy.lock import Lock
 from .._toolbox.toolkit import MCPToolbox
 from .._version import __version__
 from . import Options
 from .input import chosen_toolkit, pairs, reworded, typed
-from .output import described, safe, show, show_json, table, tell
+from .output import described, safe, show, show_csv, show_json, table, tell
 
 FAILED, MISUSED, OUTCOME_UNKNOWN = 1, 2, 3
 
@@ -86,21 +87,23 @@ async def tools(given: Options) -> None:
 
 
 async def lock(given: Options) -> None:
-    toolkit = await chosen_toolkit(given, unlocked=True)
+    locks: list[Path] = []
+    toolkit = await chosen_toolkit(given, locks)
     server, *others = toolkit.servers.values() if isinstance(toolkit, MCPClient) else [toolkit]
     if others:
         raise ValueError("A lock file is for one server. Choose it with --server.")
-    path, locked = Path(given.file), Lock.read(given.file) if given.check else None
+    path = Path(given.file or next(iter(locks), "tools.lock"))
+    locked = Lock.read(path) if given.check else None
     async with server, server._using() as remote:
         listed = await remote.discover(first=True)
     current = Lock.of(tool for tool in listed if tool.name in server._selection.selected)
     if locked is None:
         _replace(path, current.text())
-        return show([f"Locked {_count(len(current.tools), 'tool')} in {safe(given.file)}."])
+        return show([f"Locked {_count(len(current.tools), 'tool')} in {safe(str(path))}."])
     show(map(safe, changes := list(locked.differences(current))))
     if changes:
-        raise SelectionError(f"The server's tools differ from {given.file}.")
-    return show([f"The server's tools match {safe(given.file)}."])
+        raise SelectionError(f"The server's tools differ from {path}.")
+    return show([f"The server's tools match {safe(str(path))}."])
 
 
 def _replace(path: Path, text: str) -> None:
@@ -120,8 +123,8 @@ async def call(given: Options) -> None:
     given.url = words.pop(0) if words and (given.config is None or "://" in words[0]) else None
     if not words:
         raise ValueError("Give a URL and a tool: toolcrib call URL TOOL [NAME=VALUE]...")
-    if given.json and given.text:
-        raise ValueError("Give --json or --text, not both.")
+    if given.json + given.text + given.csv > 1:
+        raise ValueError("Give --json or --text or --csv, not several.")
     name, texts = words[0], pairs("argument", words[1:])
     async with _connected(given) as toolkit:
         tool = toolkit._find(name)
@@ -143,18 +146,20 @@ async def call(given: Options) -> None:
         tell(f"{tool.name!r} was not sent again, because this key has been used. This is the recorded result.")
     if given.text:
         show(map(safe, result.text.split("\n")))
-    elif isinstance(result, BlockResult):
+    elif isinstance(result, BlockResult) and not given.csv:
         _show_blocks(result, given.json)
     else:
-        _show_rows(result, given.json)
+        _show_rows(result, given)
 
 
-def _show_rows(result: ToolResult, as_json: bool) -> None:
+def _show_rows(result: ToolResult, given: Options) -> None:
     try:
         rows = result._visible_rows()
     except ToolError as error:
         raise ToolError(f"The tool ran. {error} Use --text to see it.", result) from None
-    if as_json:
+    if given.csv:
+        return show_csv(as_csv(rows))
+    if given.json:
         return show_json(rows)
     return show([*table(rows), "", _count(len(rows), "row")] if rows else [result.text])
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._client.client import MCPClient
-from .._client.config import expand, read_servers
+from .._client.config import Locks, expand, read_servers
 from .._core.schema import kinds
 from .._toolbox.toolkit import MCPToolbox
 from ..middleware import audit
@@ -52,7 +52,7 @@ _FLAGS = {
 }
 
 
-async def chosen_toolkit(given: Options, *, unlocked: bool = False) -> MCPToolbox | MCPClient:
+async def chosen_toolkit(given: Options, locks: Locks = None) -> MCPToolbox | MCPClient:
     """Return the toolkit, not yet connected."""
     if (given.url is None) == (given.config is None):
         raise ValueError("Give either a URL or --config FILE.")
@@ -65,11 +65,12 @@ async def chosen_toolkit(given: Options, *, unlocked: bool = False) -> MCPToolbo
     options: dict[str, Any] = {
         "require_confirmation": "writes" if given.confirm_writes else False,
         "journal": None if given.journal is None else expand(given.journal, {}),
+        "explore": given.explore,
         "hide_columns": given.hide_column,
         "middleware": [audit()] if given.audit else None,
     }
     if given.config is not None:
-        servers = read_servers(given.config, given.server or None, _values("--input", given.input), unlocked)
+        servers = read_servers(given.config, given.server or None, _values("--input", given.input), locks)
         return MCPClient(servers, allow_partial=given.allow_partial, **options)
     options |= {
         "toolsets": given.toolset or None,
@@ -96,7 +97,8 @@ async def chosen_toolkit(given: Options, *, unlocked: bool = False) -> MCPToolbo
 
 
 async def _claim(name: str, context: Any) -> Any:
-    return context.user.claims[name]
+    value = context.user.claims[name]
+    return value if str(value).strip() else None  # To many queries, "" means everyone.
 
 
 def reworded(given: Options, message: str) -> str:

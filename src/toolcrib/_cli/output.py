@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from rich.cells import cell_len
 
+from .._core.export import by_column, plain
 from .._core.result import Row
 from .._core.schema import kinds
 from .._core.tool import Tool
@@ -21,7 +22,6 @@ from .._core.tool import Tool
 _BEYOND_JSON = r"\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _UNSAFE = re.compile(rf"[\x00-\x1f{_BEYOND_JSON}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_JSON}]")
-_MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\dT00:00:00Z|NULL")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -30,7 +30,15 @@ def safe(text: str) -> str:
 
 
 def show(lines: Iterable[str], encoding: str | None = None) -> None:
-    data = "\n".join(chain(lines, [""])).encode(encoding or sys.stdout.encoding, "backslashreplace")
+    _write("\n".join(chain(lines, [""])).encode(encoding or sys.stdout.encoding, "backslashreplace"))
+
+
+def show_csv(text: str) -> None:
+    """CSV has no escapes, so a file gets each character as it is, and a terminal does not."""
+    return show(map(safe, text.split("\r\n")[:-1])) if sys.stdout.isatty() else _write(text.encode())
+
+
+def _write(data: bytes) -> None:
     try:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
@@ -55,14 +63,9 @@ def width() -> int:
 
 def table(rows: Sequence[Row]) -> Iterator[str]:
     """Lay out rows as columns, or one below another if the terminal is too narrow. Nothing is cut."""
-    names = list(dict.fromkeys(chain.from_iterable(rows)))
     columns, numeric = [], []
-    for name in names:
-        values = [row.get(name, "") for row in rows]
-        cells = list(map(cell, values))
-        if all(map(_MIDNIGHT.fullmatch, cells)):  # How Toolbox sends a DATE.
-            cells = [text[:10] for text in cells]
-        columns.append([safe(name), *cells])
+    for name, values in by_column(rows, missing="").items():
+        columns.append([safe(name), *map(cell, values)])
         numeric.append(set(map(type, values)) <= {int, Decimal, type(None)})
     sizes = [max(map(_size, column)) for column in columns]
     if sum(sizes) + 2 * len(sizes) - 2 > width():
@@ -83,8 +86,8 @@ def table(rows: Sequence[Row]) -> Iterator[str]:
 def cell(value: Any) -> str:
     if type(value) is str:
         return safe(value)
-    if type(value) is Decimal and -40 < value.adjusted() < 40:
-        return f"{value:f}"
+    if type(value) is Decimal:
+        return plain(value)
     return "NULL" if value is None else safe(_encode(value).decode())
 
 

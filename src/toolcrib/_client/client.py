@@ -13,8 +13,10 @@ from .._core.hiding import column_names
 from .._core.lifecycle import Lease
 from .._core.loops import gather
 from .._core.names import Names, collisions, exposed_name
+from .._core.result import Style
 from .._core.tool import Middleware, Tool, Visible, middleware_option
 from .._core.toolkit import Derived, Toolkit
+from .._explore.explorer import Explorer
 from .._journal.journal import Journal, JournalOptions
 from .._mcp.toolkit import MCPTools, Options
 from .._policy.confirmation import Confirmation, ConfirmationRule
@@ -45,6 +47,7 @@ class MCPClient(Toolkit):
         middleware: Iterable[Middleware] | None = None,
         hide_columns: Names | None = None,
         visible: Visible | None = None,
+        explore: bool = False,
         **journal: Unpack[JournalOptions],
     ) -> None:
         for option in journal.keys() - JournalOptions.__annotations__:
@@ -59,6 +62,8 @@ class MCPClient(Toolkit):
         self._allow_partial = allow_partial
         self._middleware = (self._hold, *middleware_option(middleware))
         self._journal = Journal.of(journal)
+        style = Style(hidden=self._hidden)
+        self._explorer = Explorer(tool_name_prefix, self._middleware, self._visible, style) if explore else None
         self._lock = threading.Lock()
         self._leases: dict[str, Lease] = {}
         self._failures: dict[str, ToolcribError] = {}
@@ -235,7 +240,9 @@ class MCPClient(Toolkit):
             )
             offered = [(name, replace(tool, _asks=True)) for name, tool in offered]
         self._withheld = MappingProxyType({tool.name: tool for _, tool in withheld})
-        self._functions = MappingProxyType({tool.name: tool for _, tool in offered})
+        functions = MappingProxyType({tool.name: tool for _, tool in offered})
+        seconds = max((server._settings.timeout_seconds for server in servers.values()), default=0)
+        self._functions = self._explorer.around(functions, seconds) if self._explorer else functions
 
     def _offer(self, server: str, tool: Tool) -> Tool:
         name = exposed_name(self._prefix, server if self._server_prefix else None, tool.name)

@@ -43,6 +43,7 @@ _KEYS: dict[str, Any] = {
     "append_mcp_to_url": bool,
     "tool_name_prefix": str,
     "refresh_connection": bool,
+    "explore": bool,
     "journal": str,
     "journal_ttl_seconds": float,
 }
@@ -70,6 +71,8 @@ _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[]}}])")
 _SETTINGS_FOLDERS = (".cursor", ".gemini", ".roo", ".vscode")
 _TWICE = object()
+
+Locks = list[Path] | None
 
 
 class _Mistake(ValueError):
@@ -100,21 +103,21 @@ def read_servers(
     config: str | os.PathLike[str] | Mapping[str, Any],
     only: Names | None,
     inputs: Mapping[str, str],
-    unlocked: bool = False,
+    locks: Locks = None,
 ) -> dict[str, MCPTools]:
-    """Return a toolkit for each enabled entry, or for those in `only`. To write a lock file, it is `unlocked`."""
+    """Return a toolkit for each enabled entry, or those in `only`. Given `locks`, it lists lock files there unread."""
     label = "The config" if isinstance(config, Mapping) else os.fspath(config)
     if label.lstrip().startswith("{"):
         raise ValueError("The config must be a path or a mapping, not JSON text.")
     try:
         if isinstance(config, Mapping):
-            return _servers(config, Path.cwd(), only, inputs, unlocked)
+            return _servers(config, Path.cwd(), only, inputs, locks)
         path = Path(config).expanduser().absolute()
         folder = path.parent.parent if path.parent.name in _SETTINGS_FOLDERS else path.parent
         text = _read(path)
         if path.parent.name == ".gemini":  # Only there is $NAME a variable wherever it stands.
             text = re.sub(r'\$([A-Za-z_]\w*+)(?!"\s*:)', r"${\1}", text)
-        return _servers(_parse(text), folder, only, inputs, unlocked)
+        return _servers(_parse(text), folder, only, inputs, locks)
     except RecursionError:
         problem = f"{label} is nested too deeply."
     except ValueError as error:
@@ -187,19 +190,19 @@ def _refuse_strays(table: Any, *, exactly: bool = False) -> None:
 
 
 def _servers(
-    document: Any, folder: Path, only: Names | None, inputs: Mapping[str, str], unlocked: bool
+    document: Any, folder: Path, only: Names | None, inputs: Mapping[str, str], locks: Locks
 ) -> dict[str, MCPTools]:
     _refuse_strays(_object(document))
     sections = [key for key in ("mcpServers", "servers") if key in document]
     if not sections and "mcp" in document:  # VS Code's settings.json
         with _at("mcp"):
-            return _servers(document["mcp"], folder, only, inputs, unlocked)
+            return _servers(document["mcp"], folder, only, inputs, locks)
     if (
         not sections
         and document
         and all(isinstance(e, Mapping) and e.keys() & {"command", "url"} for e in document.values())
     ):
-        return _servers({"mcpServers": document}, folder, only, inputs, unlocked)  # A plugin's .mcp.json
+        return _servers({"mcpServers": document}, folder, only, inputs, locks)  # A plugin's .mcp.json
     if len(sections) != 1:
         raise ValueError(f"It must have either 'mcpServers' or 'servers', and has {'both' if sections else 'neither'}.")
     known = {"workspaceFolder": str(folder), "workspaceFolderBasename": folder.name, "userHome": str(Path.home())}
@@ -224,8 +227,10 @@ def _servers(
                     options = _options(entry, known)
                     if sections == ["servers"] and (path := options.get("env", {}).get("PATH")):  # As VS Code does.
                         options["env"]["PATH"] = os.pathsep.join([*os.get_exec_path(), str(path)])
-                    if unlocked:
-                        options.pop("lock", None)
+                    if "lock" in options:
+                        options["lock"] = folder / Path(options["lock"]).expanduser()
+                        if locks is not None:
+                            locks.append(options.pop("lock"))
                     toolkits[name] = _toolkit(options, folder)
                 elif only is not None:
                     raise ValueError("It is disabled.")
@@ -307,8 +312,6 @@ def _toolkit(options: dict[str, Any], folder: Path) -> MCPTools:
         options["env"] = from_file | {name: _text(value) for name, value in env.items()}
     elif args:
         raise ValueError("args need a command, not a url.")
-    if "lock" in options:
-        options["lock"] = folder / Path(options["lock"]).expanduser()
     if "headers" in options:
         options["headers"] = {name: _text(value) for name, value in options["headers"].items()}
     if _TOOLBOX_ONLY.isdisjoint(options):

@@ -3,8 +3,7 @@
 import logging
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any, NamedTuple, TypeVar, Unpack
@@ -13,7 +12,7 @@ import msgspec
 
 from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError, warn_once
 from .result import ToolResult
-from .tool import Arguments, CallOptions, Tool
+from .tool import Arguments, Call, CallOptions, Tool
 from .toolkit import Toolkit
 
 T = TypeVar("T")
@@ -72,9 +71,12 @@ async def answer(tool: Tool, arguments: Arguments | str | bytes, **options: Unpa
     """
     try:
         if isinstance(arguments, str | bytes):
-            if not (arguments.strip() or tool.read_only) and tool.parameters["properties"]:
-                raise ArgumentError(f"{CUT_SHORT} To give none, write {{}}.")
-            arguments = parse_arguments(arguments)
+            try:
+                if not (arguments.strip() or tool.read_only) and tool.parameters["properties"]:
+                    raise ArgumentError(f"{CUT_SHORT} To give none, write {{}}.")
+                arguments = parse_arguments(arguments)
+            except ArgumentError as error:
+                await tool._refuse(Call(tool, {}, **options), error)
         result = await tool.call(arguments, **options)
     except ToolcribError as error:
         return Answer(tell_model(tool, error), error=error)
@@ -99,15 +101,6 @@ def _attachment(block: Any) -> Attachment:
     source = block.resource if block.type == "resource" else block
     data, uri = (source.blob, str(source.uri)) if block.type == "resource" else (source.data, None)
     return Attachment(source.mime_type or "application/octet-stream", data, uri)
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap an adapter's framework imports, so that a missing one names the extra to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ImportError(f"This adapter needs {error.name!r}. Install toolcrib with its [{extra}] extra.") from error
 
 
 def check_toolkit(toolkit: object) -> None:

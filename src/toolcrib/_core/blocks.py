@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .errors import OutcomeUnknownError, ToolError
-from .hiding import hider
+from .hiding import WITHHELD, hider
 from .result import Row, Style, ToolResult
 
 if TYPE_CHECKING:
@@ -34,7 +34,11 @@ class BlockResult(ToolResult):
                 return block.model_copy(update={"resource": shown(block.resource)})
             return block.model_copy(update={"text": hide.text(block.text, values)}) if hasattr(block, "text") else block
 
-        return list(map(shown, self._reply.content))
+        blocks = list(map(shown, self._reply.content))
+        if any(_as_text(block) == WITHHELD for block in blocks):  # That may have been the header of the others.
+            values.append("")  # It is in any text.
+            return list(map(shown, blocks))
+        return blocks
 
     @property
     def structured_content(self) -> Any:

@@ -16,7 +16,8 @@ No error is chained to a library's or a provider's exception, because those quot
 
 import logging
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache
 from heapq import nlargest
@@ -133,3 +134,12 @@ def describe(error: BaseException) -> str:
     """Name an exception from the user's code and its place, but not its message, which may quote a token."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"raised {type(error).__name__} at {Path(place.filename).name}:{place.lineno}"
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap optional imports, so that a missing one names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ImportError(f"This needs {error.name!r}. Install toolcrib with its [{extra}] extra.") from error

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
-from .errors import OutcomeUnknownError, ToolError
+from .errors import OutcomeUnknownError, ToolError, needs_extra
 from .hiding import hider
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class ToolResult:
     """
 
     replayed = False
+    _summary: str | None = None  # What a model reads in place of a result that has been kept.
 
     def __init__(self, texts: Texts, style: Style, wrote: bool = False) -> None:
         self._texts = texts
@@ -86,13 +87,13 @@ class ToolResult:
     def text(self) -> str:
         """What a model reads: at most `max_result_chars` long, and never empty."""
         self._rendered = self._rendered or self._render()
-        return self._rendered[0]
+        return self._summary or self._rendered[0]
 
     @property
     def truncated(self) -> bool:
         """Whether `text` leaves something out. `rows` never does."""
         self._rendered = self._rendered or self._render()
-        return self._rendered[1]
+        return bool(self._summary) or self._rendered[1]
 
     @property
     def rows(self) -> list[Row]:
@@ -105,6 +106,34 @@ class ToolResult:
         if self._rows is None:
             self._rows = self._read_rows()
         return self._rows
+
+    @property
+    def values(self) -> list[Any]:
+        """What each block holds, be it a row or not: its JSON value, or else its text."""
+        return list(map(_value, self._texts[:]))
+
+    def to_csv(self) -> str:
+        """Return `rows` as CSV. Text is quoted, and gets a leading `'` where a spreadsheet would see a formula."""
+        from .export import as_csv
+
+        return as_csv(self.rows)
+
+    def to_arrow(self) -> Any:
+        """Return `rows` as a `pyarrow.Table`, with exact types. It needs the `arrow` extra."""
+        with needs_extra("arrow"):
+            import pyarrow  # type: ignore[import-untyped]
+
+            return pyarrow.table(self)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Arrow's C interface, by which Polars and DuckDB take the result itself, with no pyarrow."""
+        from .export import arrow_stream
+
+        with needs_extra("explore"):
+            try:
+                return arrow_stream(self._json_rows())
+            except (ValueError, RecursionError) as error:
+                raise self._unreadable(len(self.rows) + 1, str(error)) from None  # Mostly `rows` itself says why.
 
     def rows_as(self, kind: type[T]) -> list[T]:
         """Return the rows validated as a Pydantic model, dataclass or `TypedDict`."""
@@ -155,6 +184,9 @@ class ToolResult:
         note = f"\n[Cut short: the whole text has {len(text):,} characters. Ask for less.]"
         return text[: limit - len(note)] + note, True
 
+    def _json_rows(self) -> list[str]:
+        return self.from_rows(self.rows)._texts[:]
+
     def _read_rows(self) -> list[Row]:
         return self._parse(self._texts[:])
 
@@ -185,6 +217,13 @@ class ToolResult:
         error = OutcomeUnknownError(f"The write ran. {problem}") if self._wrote else ToolError(problem, self)
         # Whoever asked for the rows may have meant to filter them, so a model must not get the text.
         return error._advising("The tool ran, but its result could not be read as rows.")
+
+
+def _value(text: str) -> Any:
+    try:
+        return _decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
 
 
 @lru_cache(maxsize=256)

@@ -26,19 +26,22 @@ _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 
 class RowsResult(ToolResult):
     def _read_rows(self) -> list[Row]:
-        return self._parse(_with_distinct_columns(self._texts[:]), values=True)
+        return self._parse(self._json_rows(), values=True)
+
+    def _json_rows(self) -> list[str]:
+        return with_distinct_columns(self._texts[:])
 
     def _shown(self, count: int | None = None) -> list[str]:
         if not self._style.hidden:
             return self._texts[:count]
-        return list(map(hider(self._style.hidden).text, _with_distinct_columns(self._texts[:count])))
+        return list(map(hider(self._style.hidden).text, with_distinct_columns(self._texts[:count])))
 
     def _render(self) -> tuple[str, bool]:
         total, (limit, as_table, _) = len(self._texts), self._style
         if not total:
             return _NO_ROWS_OF_A_WRITE if self._wrote else "Success. No rows were returned.", False
         if total == 1 and len(row := self._shown()[0]) <= (limit or len(row)):
-            row = _with_distinct_columns([row])[0]
+            row = with_distinct_columns([row])[0]
             return _unescaped(row) if as_table else row, False
         # Only about as many rows as fit are formatted, so a huge result costs no more than a full page.
         count = total if limit is None else 3 * limit // (len(self._shown(1)[0]) + 2) + 2
@@ -60,7 +63,7 @@ def _clipped(header: list[str], rows: list[str], total: int, limit: int) -> tupl
     """Keep the whole rows that fit in `limit` characters, with a last line that counts them."""
 
     def note(shown: int) -> str:
-        return f"[Showing {shown:,} of {total:,} rows. Narrow the query to see the rest.]"
+        return f"[Showing {shown:,} of {total:,} rows. A total over these would be wrong. Narrow the query.]"
 
     ends = list(accumulate(len(line) + 1 for line in header + rows))
     shown = bisect_right(ends, limit - len(note(total))) - len(header)
@@ -87,7 +90,7 @@ def _as_table(texts: list[str]) -> str | None:
 def _layout(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...], Callable[[str], Any]]:
     """Return the header, the keys that rows must have, and a decoder that leaves each cell as the server wrote it."""
     fields = tuple(f"c{number}" for number in range(len(names)))
-    header = _distinct(names)
+    header = distinct_names(names)
     keys = names if header == names and not _ESCAPED_IN_JSON.search("".join(names)) else fields
     row = msgspec.defstruct(
         "Row",
@@ -118,13 +121,13 @@ def _unescaped(text: str) -> str:
     )
 
 
-def _with_distinct_columns(texts: list[str]) -> list[str]:
+def with_distinct_columns(texts: list[str]) -> list[str]:
     # The quick way: a row that comes back as it was has no repeats.
     with suppress(IndexError, ValueError, RecursionError):
         if encoder.encode(_decode_cells(texts[0])).decode() == texts[0]:
             return texts
     names = _column_names(texts[0]) if texts else ()
-    return texts if len(set(names)) == len(names) else _renamed(texts, names, _distinct(names))
+    return texts if len(set(names)) == len(names) else _renamed(texts, names, distinct_names(names))
 
 
 def _column_names(text: str) -> tuple[str, ...]:
@@ -134,7 +137,7 @@ def _column_names(text: str) -> tuple[str, ...]:
         return ()
 
 
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+def distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
     """Number the repeated columns (`id`, `id_2`), of which a JSON decoder would keep only the last."""
     taken = set(names)
     distinct: dict[str, None] = {}

@@ -17,6 +17,10 @@ Asks = bool | Callable[["Call"], object]
 Visible = Callable[["Tool", Any], object]
 
 
+class Watcher:
+    """A middleware that never answers a call, and so is also told of one that is stopped before the middleware."""
+
+
 class Position(NamedTuple):
     """Where a model's call stands in its run. The journal tells a repeat from more work by this.
 
@@ -94,6 +98,7 @@ class Tool:
     _aliases: Mapping[str, str] | None = field(default=None, repr=False)  # By the server's names for parameters.
     _visible: Visible | None = field(default=None, repr=False)
     withheld_because: str | None = field(default=None, repr=False)
+    _identify: Callable[[Any], Awaitable[object]] | None = field(default=None, repr=False)  # Whom a context runs it as.
     _inner: "Tool | None" = field(default=None, repr=False)
 
     @property
@@ -146,12 +151,12 @@ class Tool:
         return run_sync(self.call(arguments, **options))
 
     async def _refuse(self, call: Call, error: ToolcribError) -> NoReturn:
-        """Stop a call before any middleware could answer it. Those that only watch are still told."""
+        """Stop a call before any middleware could answer it. A `Watcher` is still told."""
 
         async def stop(_: Call) -> ToolResult:
             raise error
 
-        watching = tuple(each for tool in self._layers for each in tool._middleware if hasattr(each, "only_watches"))
+        watching = tuple(each for tool in self._layers for each in tool._middleware if isinstance(each, Watcher))
         stopped = replace(self, _middleware=watching, _inner=None, _invoke=stop)
         await stopped._run(replace(call, tool=stopped), 0)
         raise error

@@ -13,8 +13,8 @@ from functools import cache, lru_cache
 from time import sleep, time
 from typing import Any, TypeVar
 
-from .._core.adapting import needs_extra, remember
-from .._core.errors import ConnectError
+from .._core.adapting import remember
+from .._core.errors import ConnectError, needs_extra
 from .._wire.settings import Deadline
 from .rules import Entry, State, Verdict
 from .store import Decide, Log, Store

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from .._core.definition import Definition
 from .._core.names import check_names, parameter_aliases
-from .._policy.lookalikes import lookalike
+from .._policy.lookalikes import Lookalikes
 from .._wire.providers import Provider
 
 Providers = Mapping[str, Any] | None
@@ -77,9 +77,10 @@ class BoundTool:
             for name, required in definition.secure.items()
             if required and name not in self.secure
         ]
+        self.lookalikes = Lookalikes(dict(fixed), unbound) if fixed else None
         self.barred = definition.barred
-        if fixed and not self.barred:
-            self.barred = lookalike(definition.schema, self.hidden, [name for name, _ in fixed], unbound)
+        if self.lookalikes and not self.barred:
+            self.barred = self.lookalikes.barring(definition.schema, self.hidden)
         self.lacks_credentials = bool(lack) and not self.barred
         if self.lacks_credentials:
             self.barred = f"needs {' and '.join(lack)}"

@@ -5,11 +5,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._core.adapting import name_of
-from .._core.errors import ArgumentError, AuthError, SelectionError
+from .._core.errors import ArgumentError
 from .._core.result import ToolResult
 from .._core.schema import as_sent, renamed
 from .._core.tool import Call
-from .._journal.identity import identify
+from .._journal.identity import Identity, identify
 from .._journal.journal import Journal, Outgoing, reading
 from .._wire import tracing
 from .._wire.faults import Rejected
@@ -32,10 +32,10 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         if tool.aliases:
             given = renamed(call.tool.name, given, {alias: name for name, alias in tool.aliases.items()})
         tool = toolkit._selection.current(tool)
-        if tool.barred:
-            raise (AuthError if tool.lacks_credentials else SelectionError)(tool.barred_on(settings.label))
         definition = tool.definition
-        arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, given, tool.hidden))
+        # An open schema takes names that it does not list.
+        hidden = tool.hidden.union(filter(tool.lookalikes.twin, map(str, given))) if tool.lookalikes else tool.hidden
+        arguments = _as_json(settings, tool, as_sent(definition.name, definition.schema, given, hidden))
         if definition.check:
             definition.check(arguments)
         deadline = Deadline(definition.timeout_seconds or settings.timeout_seconds)
@@ -48,13 +48,10 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
             return await (reading(call, send()) if call.run_id else send())
         if call.position is None and call.idempotency_key is None:
             return await send()
-        identity = identify({**(request.bound or {}), **(request.secure or {})}, request.headers)
-        if settings.auth:
-            identity.unsure["auth"] = name_of(settings.auth)
         outgoing = Outgoing(
             toolkit._given_name or settings.address.identity,
             arguments,
-            identity,
+            _identity(request),
             deadline,
             send,
             left=request.give_up,
@@ -63,6 +60,21 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         )
         journal: Journal = call.tool._journal
         return await journal.write(call, outgoing)
+
+
+async def identity_of(toolkit: "MCPTools", tool: BoundTool, context: Any) -> Identity:
+    """Return whom a call with this context would run as."""
+    settings, tool = toolkit._settings, toolkit._selection.current(tool)
+    deadline = Deadline(settings.timeout_seconds)
+    values = await settings.provide((*settings.headers.providers, *tool.providers), context, deadline)
+    return _identity(_request(settings, tool, {}, values, deadline))
+
+
+def _identity(request: Request) -> Identity:
+    identity = identify({**(request.bound or {}), **(request.secure or {})}, request.headers)
+    if auth := request.settings.auth:
+        identity.unsure["auth"] = name_of(auth)
+    return identity
 
 
 async def _send(connection: Connection, request: Request) -> ToolResult:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypedDict
 
 from .._core.definition import Definition
-from .._core.errors import SelectionError
+from .._core.errors import AuthError, SelectionError
 from .._core.names import Names, check_names, collisions, exposed_name, names
 from .._core.result import ToolResult
 from .._core.schema import for_model
@@ -61,6 +61,7 @@ class Selection:
         visible: Visible | None,
         journal: Journal,
         invoke: Callable[[BoundTool, Call], Awaitable[ToolResult]],
+        identify: Callable[[BoundTool, Any], Awaitable[object]],
     ) -> None:
         self.bindings = Bindings.of(settings.label, options.get("bound_params"))
         self.must_run = self.has_reads = False
@@ -74,7 +75,7 @@ class Selection:
         self._unbound = names("unbound_params", options.get("unbound_params"))
         self._overrides = read_overrides(options.get("overrides"))
         self._lock = None if (path := options.get("lock")) is None else Lock.read(path)
-        self._visible = visible
+        self._visible, self._identify = visible, identify
         self._settings, self._server = settings, settings.label
         self._prefix, self._middleware, self._journal, self._invoke = prefix, middleware, journal, invoke
         self._ever_bound: dict[str, BoundTool] = {}  # Even a tool that has since gone, in case it comes back.
@@ -139,22 +140,26 @@ class Selection:
             bound.aliases,
             self._visible,
             bound.barred and f"It {bound.barred}.",
+            partial(self._identify, bound),
         )
 
     def current(self, bound: BoundTool) -> BoundTool:
         """Return a tool as the server now defines it, which for one from before a refresh may be another way.
 
         Raises:
-            SelectionError: It may no longer run.
+            SelectionError: It may not run.
+            AuthError: It lacks a credential.
         """
         name, server = bound.definition.name, self._server
-        if self.selected.get(name) is bound.definition:
-            return bound
-        newest = self.definition(name)
-        if bound.definition.read_only and not newest.read_only:
-            raise SelectionError(f"{name!r} on {server} is no longer read-only. Get it from `functions` again.")
-        bound.check_still_bound(server, newest)
-        return self.bind(newest, bound.bindings, bound.toolset)
+        if self.selected.get(name) is not bound.definition:
+            newest = self.definition(name)
+            if bound.definition.read_only and not newest.read_only:
+                raise SelectionError(f"{name!r} on {server} is no longer read-only. Get it from `functions` again.")
+            bound.check_still_bound(server, newest)
+            bound = self.bind(newest, bound.bindings, bound.toolset)
+        if bound.barred:
+            raise (AuthError if bound.lacks_credentials else SelectionError)(bound.barred_on(server))
+        return bound
 
     def definition(self, name: str) -> Definition:
         if (definition := self.selected.get(name)) is None:

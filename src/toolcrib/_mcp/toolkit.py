@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 from .._core.errors import ConnectError, suggest
 from .._core.tool import Middleware, Visible, middleware_option
 from .._core.toolkit import Toolkit
+from .._explore.explorer import Explorer
 from .._journal.journal import Journal, JournalOptions
 from .._policy.predicates import visible_option
 from .._wire.address import Address, Command, Transport, parse_address
 from .._wire.dialects.base import Dialect
 from .._wire.settings import Settings, WireOptions
-from .invoke import invoke
+from .invoke import identity_of, invoke
 from .remote import Remote
-from .selection import Narrowing, Selection
+from .selection import Catalog, Narrowing, Selection
 
 if TYPE_CHECKING:
     from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
@@ -32,6 +33,7 @@ class Options(Narrowing, WireOptions, JournalOptions, total=False):
     refresh_connection: bool
     middleware: Iterable[Middleware] | None
     visible: Visible | None
+    explore: bool
 
 
 class MCPTools(Toolkit):
@@ -67,14 +69,15 @@ class MCPTools(Toolkit):
         self._settings = Settings(self._dialect, address, headers, options)
         prefix, middleware = options.get("tool_name_prefix"), middleware_option(options.get("middleware"))
         middleware = (self._hold, *middleware) if middleware else ()
-        self._selection = Selection(
-            self._settings, options, prefix, middleware, visible, Journal.of(options), partial(invoke, self)
-        )
+        calling = Journal.of(options), partial(invoke, self), partial(identity_of, self)
+        self._selection = Selection(self._settings, options, prefix, middleware, visible, *calling)
+        self._explorer = Explorer(prefix, middleware, visible, self._settings.style) if options.get("explore") else None
         self._given_name = options.get("name")
         self._lock = threading.Lock()
         self._remote: Remote | None = None
         self._listings = count(1)
         self._newest_listing = 0
+        self._catalog: Catalog | None = None
 
     async def is_alive(self) -> bool:
         if not self.initialized:
@@ -146,8 +149,14 @@ class MCPTools(Toolkit):
             discovered = await self._opened().discover(first=self._selection.catalog is None)
             with self._lock:
                 if turn > self._newest_listing:  # A slow listing must not replace one that began after it.
-                    _, self._functions, self._withheld = self._selection.update(discovered)
+                    self._offer(self._selection.update(discovered))
                     self._newest_listing = turn
+
+    def _offer(self, catalog: Catalog) -> None:
+        if catalog is not self._catalog:
+            explorer, seconds = self._explorer, self._settings.timeout_seconds
+            self._functions = explorer.around(catalog.offered, seconds) if explorer else catalog.offered
+            self._withheld, self._catalog = catalog.withheld, catalog
 
     def _detach(self) -> Awaitable[object]:
         remote, self._remote = self._remote, None

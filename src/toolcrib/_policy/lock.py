@@ -91,7 +91,7 @@ class Lock(msgspec.Struct, forbid_unknown_fields=True):
             problem = "is not in the lock file"
         elif changed := [part for part in Locked.__struct_fields__ if getattr(now, part) != getattr(locked, part)]:
             problem = f"differs from the lock file in its {' and '.join(changed)}"
-        elif tool.name not in self.toolsets.get(tool.toolset or "", [tool.name]):
+        elif tool.toolset and self.toolsets and tool.name not in self.toolsets.get(tool.toolset, ()):
             problem = f"is not in the toolset {tool.toolset!r} in the lock file"
         else:
             return tool

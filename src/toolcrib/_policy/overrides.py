@@ -1,6 +1,6 @@
 """The `overrides` option: the user's word on a tool, in place of its server's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -9,7 +9,9 @@ import msgspec
 from .._core.definition import Definition
 from .._core.errors import ArgumentError, suggest
 from .._core.names import check_names
-from .._core.schema import Schema
+from .._core.schema import NAMED, NESTED, Schema
+
+_ANNOTATIONS = {"description", "examples", "title"}
 
 
 class Override(msgspec.Struct):
@@ -54,7 +56,19 @@ def _read(label: str, given: Any) -> Override:
             Draft202012Validator.check_schema(override.parameters)
         except SchemaError as error:
             raise ValueError(f"{label} has parameters that are not a JSON Schema: {error.message}.") from None
+        # JSON Schema passes over a keyword that it does not know, and a misspelt rule would be no rule.
+        _check_keywords(label, override.parameters, {"properties", "required", "type"}, Draft202012Validator.VALIDATORS)
     return override
+
+
+def _check_keywords(label: str, node: Any, known: Collection[str], rules: Collection[str]) -> None:
+    nested = {*rules, *_ANNOTATIONS} - {"$ref", "$dynamicRef"}
+    for key, value in node.items() if isinstance(node, dict) else ():
+        if key not in known:
+            raise ValueError(f"{label} can't have {key!r} there in its parameters.{suggest(key, known)}")
+        children = value.values() if key in NAMED else value if isinstance(value, list) else [value]
+        for child in children if key in NAMED or key in NESTED else ():
+            _check_keywords(label, child, nested, rules)
 
 
 def _merged(schema: Schema, more: Schema) -> Schema:
@@ -70,9 +84,8 @@ def _merged(schema: Schema, more: Schema) -> Schema:
 def _checker(tool: str, schema: Schema) -> Callable[[Mapping[str, Any]], None]:
     """The server knows nothing of these rules, so they are enforced here."""
     from jsonschema import Draft202012Validator
-    from referencing import Registry
 
-    validator = Draft202012Validator(schema, registry=Registry())
+    validator = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
 
     def check(arguments: Mapping[str, Any]) -> None:
         for error in validator.iter_errors(arguments):

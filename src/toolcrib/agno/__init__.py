@@ -1,6 +1,6 @@
 """Drop-in replacements for Agno's MCP classes. Importing this changes nothing in Agno."""
 
-from .._core.adapting import needs_extra
+from .._core.errors import needs_extra
 
 with needs_extra("agno"):
     from ._adapter import AgnoToolkit, as_toolkit

@@ -17,6 +17,7 @@ from agno.tools.function import ToolResult as AgnoResult
 from pydantic import Field
 
 from .._core.adapting import Answer, answer, name_of
+from .._core.carrying import carrying
 from .._core.errors import ToolcribError
 from .._core.loops import run_sync, running_loop
 from .._core.tool import CallOptions, Tool
@@ -182,11 +183,7 @@ def _for_agno(said: Answer) -> AgnoResult:
         elif content:
             known = mime_type if mime_type in File.valid_mime_types() else None
             files.append(File(content=content, mime_type=known, name=uri))
+    result = AgnoResult(content=said.text, images=images or None, audios=audios or None, files=files or None)
     data = said.result.structured_content if said.result else None
-    return AgnoResult(
-        content=said.text,
-        metadata=None if data is None else {"structured_content": data},
-        images=images or None,
-        audios=audios or None,
-        files=files or None,
-    )
+    result.metadata = carrying({} if data is None else {"structured_content": data}, said.result)
+    return result

@@ -17,7 +17,7 @@ from .._core.result import ToolResult
 from .._core.rows import RowsResult
 from .._core.schema import as_sent
 from .._core.tool import Tool
-from .._wire.dialects.base import REPLAYED, ROWS, UNKNOWN
+from .._wire.dialects.base import REPLAYED, ROWS, SUMMARY, UNKNOWN
 
 logger = logging.getLogger("toolcrib")
 
@@ -73,10 +73,12 @@ def reply_with(said: Answer, *, to_toolcrib: bool = False) -> types.CallToolResu
         return failure(said.text, unknown=isinstance(said.error, OutcomeUnknownError))
     reply = types.CallToolResult(content=[types.TextContent(text=said.text)])
     if isinstance(result, RowsResult) and to_toolcrib:
-        reply.meta = {ROWS: result._shown(), REPLAYED: result.replayed}
+        reply.meta = {ROWS: result._shown(), REPLAYED: result.replayed, SUMMARY: result._summary}
     if isinstance(result, BlockResult):
         reply.content += result.media
-        reply.structured_content = result.structured_content if to_toolcrib or not result.truncated else None
+        reply.structured_content = (
+            result.structured_content if (to_toolcrib and not result._summary) or not result.truncated else None
+        )
         reply.is_error = result._reply.is_error  # A function's own error, replayed.
     return reply
 

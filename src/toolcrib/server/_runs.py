@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import uuid4
 
-from ._functions import Function
+from ._functions import Context, Function
 from ._replies import failure
 
 logger = logging.getLogger("toolcrib")
@@ -17,9 +17,9 @@ def as_function(kind: str, name: str, runner: Any, description: str | None) -> F
             raise ValueError(f"The {kind} {name!r} must be Agno's, or a function. Wrap any other in an async function.")
         return Function(name, runner, description)
 
-    async def run(input: Any) -> Any:
+    async def run(input: Any, context: Context) -> Any:
         # Without an id, Agno keeps one session for all runs, and each caller would get the last one's history.
-        output = await runner.arun(input, stream=False, session_id=str(uuid4()))
+        output = await runner.arun(input, stream=False, session_id=str(uuid4()), user_id=context.user_id)
         for ending, detail in _setbacks(output):
             logger.warning("The %s %r %s: %s", kind, name, ending, detail)
             return failure(f"Error: The {kind} {ending}. It may have done part of its work.", unknown=True)

@@ -95,11 +95,12 @@ class Service:
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Reply:
         (tools, _), context, session = self._offers.get(), Context(request.request), self._session_of(request)
-        if (tool := tools.get(params.name)) is None:
+        withheld = (each.withheld[params.name] for each in self.toolkits if params.name in each.withheld)
+        if (tool := tools.get(params.name) or next(withheld, None)) is None:
             raise _unknown("tool", params.name, _visible(tools, context))
         run_id, arguments = session or self._run_of(context), params.arguments or {}
         try:
-            if not tool.visible_to(context):
+            if tool.withheld_because or not tool.visible_to(context):
                 raise SelectionError
             arguments = checked(tool, arguments)
             # An answer is heeded even if a predicate would no longer ask.

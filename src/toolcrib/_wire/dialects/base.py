@@ -13,6 +13,7 @@ from ..request import Request
 
 # What our own gateway adds to a reply's `_meta`, since MCP has no place for them.
 REPLAYED, ROWS, UNKNOWN = "toolcrib/replayed", "toolcrib/rows", "toolcrib/outcomeUnknown"
+SUMMARY = "toolcrib/summary"
 
 
 class Dialect:
@@ -37,8 +38,11 @@ class Dialect:
         """Return the result of a call, or raise the error or `Fault` that its answer means."""
         meta = answer.meta or {}
         if isinstance(rows := meta.get(ROWS), list) and all(isinstance(row, str) for row in rows):
-            style = request.style
-            return RowsResult(rows, style, request.writes)._fitted(style, replayed=meta.get(REPLAYED) is True)
+            found = RowsResult(rows, request.style, request.writes)
+            found.replayed = meta.get(REPLAYED) is True
+            if isinstance(summary := meta.get(SUMMARY), str) and not request.style.hidden:
+                found._summary = summary[: request.style.limit]
+            return found
         result = BlockResult(answer, request.style, request.writes)
         if answer.is_error:
             text = result._fitted(Style(None)).text if answer.content or answer.structured_content else ""

@@ -1,0 +1,126 @@
+"""From rows of JSON to typed columns in DuckDB. A type is chosen only if every value keeps its exact meaning in it."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime, time
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import msgspec
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MOST_COLUMNS = 2000
+MOST_DIGITS = 38
+
+_NULL = msgspec.Raw(b"null")
+_encode = msgspec.json.Encoder().encode
+_decode_rows = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class Column(NamedTuple):
+    """`cells` is a JSON array. Where DuckDB's JSON reader would round them, they are strings."""
+
+    name: str
+    type: str
+    cells: bytes
+
+
+def _all(cell: bytes) -> Any:
+    return re.compile(rb"\[(?:(?:%s|null)[,\]])++" % cell).fullmatch
+
+
+_CLOCK = rb"\d\d:\d\d:\d\d(?:\.\d{1,6})?"
+_DAY = rb'"\d{4}-\d\d-\d\d'
+# A shape picks a type, and msgspec then checks each value, since 2030-13-45 has the shape of a date.
+_SHAPES = {
+    "BOOLEAN": (_all(rb"true|false"), bool),
+    "BIGINT": (_all(rb"-?\d++"), _Whole),
+    "DATE": (_all(_DAY + rb'(?:T00:00:00Z)?"'), date),  # Toolbox sends a DATE as midnight UTC.
+    "TIMESTAMPTZ": (_all(_DAY + rb"[T ]" + _CLOCK + rb'(?:Z|[+-]\d\d:\d\d)"'), datetime),
+    "TIMESTAMP": (_all(_DAY + rb"[T ]" + _CLOCK + rb'"'), datetime),
+    "TIME": (_all(rb'"' + _CLOCK + rb'"'), time),
+}
+_NUMBERS = _all(rb"-?\d[\d.eE+-]*+")
+
+
+def columns_of(texts: Sequence[str | bytes]) -> list[Column]:
+    """Raises `ValueError` if they are not all JSON, or have too many keys."""
+    rows = [_decode_rows(text) if text[:1] in ("{", b"{") else _as_row(text) for text in texts]
+    names = list(dict.fromkeys(chain.from_iterable(rows))) or ["value"]
+    if len(names) > MOST_COLUMNS:
+        raise ValueError(f"it has more than {MOST_COLUMNS:,} columns")
+    cells = ([row.get(name, _NULL) for row in rows] for name in names)
+    return [Column(name, *_typed(column)) for name, column in zip(_distinct(names), cells, strict=True)]
+
+
+def _as_row(text: str | bytes) -> dict[str, msgspec.Raw]:
+    return {"value": msgspec.json.decode(text, type=msgspec.Raw)}
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """DuckDB ignores a name's case, and takes no empty one."""
+    taken: dict[str, str] = {}
+    for name in names:
+        stem = key = name.replace("\0", "") or "column"
+        number = 1
+        while key.lower() in taken:
+            key = f"{stem}_{(number := number + 1)}"
+        taken[key.lower()] = key
+    return list(taken.values())
+
+
+def _typed(column: list[msgspec.Raw]) -> tuple[str, bytes]:
+    cells = _encode(column)
+    if not cells.strip(b"[],nul"):
+        return "VARCHAR", cells
+    for kind, (has_shape, checked) in _SHAPES.items():
+        if has_shape(cells):
+            with suppress(ValueError):
+                exact = cells.replace(b'T00:00:00Z"', b'"') if kind == "DATE" else cells
+                msgspec.json.decode(exact, type=list[checked | None])  # type: ignore[valid-type]
+                return kind, exact
+    if _NUMBERS(cells):
+        return _number_type(cells), (b'["%s"]' % cells[1:-1].replace(b",", b'","')).replace(b'"null"', b"null")
+    with suppress(ValueError):
+        return "VARCHAR", _encode(msgspec.json.decode(cells, type=list[str | None]))
+    texts = list(map(bytes, column))
+    if all(text[:1] in b"{[n" for text in texts):
+        return "JSON", _encode([None if text == b"null" else text.decode() for text in texts])
+    return "VARCHAR", _encode([msgspec.Raw(text) if text[:1] in b'"n' else text.decode() for text in texts])
+
+
+def _number_type(cells: bytes) -> str:
+    if b"e" in cells.lower():  # Only a float is written with an exponent.
+        return "DOUBLE"
+    scale = max(map(len, re.findall(rb"\.(\d+)", cells)), default=0)
+    if max(map(len, re.findall(rb"[\[,]-?(\d+)", cells))) + scale > MOST_DIGITS:
+        return "VARCHAR"
+    return f"DECIMAL({MOST_DIGITS},{scale})"  # The widest, so that no product overflows sooner than it must.
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def connect(**settings: Any) -> "DuckDBPyConnection":
+    """Return an empty database that can't reach a file, the network, an extension or a Python variable."""
+    import duckdb
+
+    off = ["enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions"]
+    off += ["allow_community_extensions", "python_enable_replacements"]
+    database = duckdb.connect(config={**dict.fromkeys(off, False), "temp_directory": "", **settings})
+    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET lock_configuration = true")
+    return database
+
+
+def load(database: "DuckDBPyConnection", table: str, columns: Sequence[Column]) -> None:
+    def select(column: Column) -> str:
+        read = column.type if column.type in ("BOOLEAN", "BIGINT", "DATE") else "VARCHAR"
+        return f"""unnest(from_json(?, '["{read}"]'))::{column.type} AS {quoted(column.name)}"""
+
+    cells = [column.cells.decode() for column in columns]
+    database.execute(f"CREATE TABLE {table} AS SELECT {', '.join(map(select, columns))}", cells)

@@ -1,0 +1,52 @@
+"""A result's rows, for other programs."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+from .columns import columns_of, connect, load
+from .result import Row
+from .rows import encoder
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
+_MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\dT00:00:00Z")
+
+
+def by_column(rows: Sequence[Row], missing: Any = None) -> dict[str, list[Any]]:
+    """Return each column's values. One that is midnight UTC throughout, as Toolbox sends dates, is cut to them."""
+    columns = {name: [row.get(name, missing) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+    for values in columns.values():
+        if all(value is None or (type(value) is str and _MIDNIGHT.fullmatch(value)) for value in values):
+            values[:] = [value and value[:10] for value in values]
+    return columns
+
+
+def plain(number: Decimal) -> str:
+    return f"{number:f}" if -40 < number.adjusted() < 40 else str(number)
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    columns = by_column(rows)
+    cells = ([_csv_cell(name), *map(_csv_cell, values)] for name, values in columns.items())
+    return "".join(",".join(line) + "\r\n" for line in zip(*cells, strict=True))
+
+
+def _csv_cell(value: Any) -> str:
+    """Python's own writer can't tell a null from an empty string before 3.12."""
+    if value is None:
+        return ""
+    if type(value) is Decimal:
+        return plain(value)
+    if isinstance(value, int | float):
+        return encoder.encode(value).decode()
+    text = value if isinstance(value, str) else encoder.encode(value).decode()
+    return '"' + "'" * bool(_FORMULA.match(text)) + text.replace('"', '""') + '"'
+
+
+def arrow_stream(texts: Sequence[str]) -> Any:
+    """Return the capsule of Arrow's C stream interface."""
+    database = connect()
+    load(database, "result", columns_of(texts))
+    return database.table("result").__arrow_c_stream__()

@@ -1,0 +1,1 @@
+"""The `explore` option: a large result is kept as a table, which a model queries with SQL."""
