@@ -20,19 +20,36 @@ from tests.support.model import scripted_model
 from tests.support.proxy import proxy_to
 from toolcrib._cli import main
 
-os.environ.update(AGNO_TELEMETRY="false", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false")
+os.environ.update(
+    AGNO_TELEMETRY="false", NO_GCE_CHECK="true", OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false"
+)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+NEED_MCP_2 = {"adapters", "agno", "demo", "server", "test_docs.py", "test_mcp_tools.py", "test_migrating.py"}
+NEED_MCP_2 |= {"test_answers.py", "test_every_way.py", "test_recognition.py", "test_sessions.py"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--docker", action="store_true", help="run the hotel stack with Docker Compose")
     parser.addoption("--interop", action="store_true", help="also test against other projects' software (needs Node)")
     parser.addoption("--sources", action="store_true", help="also test on MariaDB, SQLite, Redis, MongoDB and HTTP")
+    parser.addoption("--mcp-1", action="store_true", help="leave out what needs mcp 2, for a run with mcp 1.x")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """With mcp 1.x, a test may end in our own refusal of what needs mcp 2, and in nothing else."""
+    report = yield
+    if item.config.getoption("--mcp-1") and report.failed and "needs mcp 2.4" in f"{report.longrepr}{report.sections}":
+        report.outcome, report.wasxfail = "skipped", "It needs mcp 2."
+    return report
 
 
 def pytest_ignore_collect(collection_path, config):
     name = collection_path.name
+    if config.getoption("--mcp-1") and name in NEED_MCP_2:
+        return True
     return (name in ("interop", "sources") and not config.getoption(f"--{name}")) or None
 
 

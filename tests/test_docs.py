@@ -23,7 +23,7 @@ def test_example_runs(hotel, hotel_db, model, tmp_path, name):
         subprocess.run([sys.executable, "-m", "toolcrib", *words], cwd=tmp_path, check=True)
     script = tmp_path / "example.py"
     script.write_text(EXAMPLES[name].replace("http://127.0.0.1:5001", hotel.url))
-    env = {**os.environ, "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "unused"}
+    env = {**os.environ, "OPENAI_BASE_URL": model.url, "OPENAI_API_BASE": model.url, "OPENAI_API_KEY": "unused"}
     done = subprocess.run(
         [sys.executable, script], cwd=tmp_path, env=env, input="", capture_output=True, text=True, timeout=90
     )

@@ -3,7 +3,6 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from copy import deepcopy
 from itertools import takewhile
 from secrets import token_hex
 from typing import Annotated, Any, Literal, NotRequired
@@ -12,6 +11,8 @@ from pydantic import BaseModel
 
 from ._core.adapting import (
     CUT_SHORT,
+    NOBODY_TO_ASK,
+    REJECTED,
     Answer,
     Attachment,
     answer,
@@ -25,6 +26,7 @@ from ._core.carrying import carrying
 from ._core.errors import SelectionError, needs_extra
 from ._core.loops import run_sync
 from ._core.names import digest
+from ._core.schema import copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Derived, Toolkit
 
@@ -82,9 +84,10 @@ class ToolcribMiddleware(AgentMiddleware[Any, Any]):
 
     def __init__(self, toolkit: Toolkit) -> None:
         self._toolkit = toolkit
-        self._tools = Derived(
-            lambda: [toolkit.functions], lambda: {name: ToolcribTool(tool) for name, tool in toolkit.functions.items()}
-        )
+        self._tools = Derived.for_each_tool(toolkit, ToolcribTool)
+
+    def __reduce__(self) -> Any:
+        return as_middleware, (self._toolkit,)
 
     @property
     def name(self) -> str:
@@ -149,7 +152,7 @@ class ToolcribTool(BaseTool):
         super().__init__(
             name=tool.name,
             description=tool.description,
-            args_schema=deepcopy(tool.parameters),
+            args_schema=copied(tool.parameters),
             response_format="content_and_artifact",
             handle_tool_error=True,  # An error that escaped would end the run, or have middleware repeat a write.
         )
@@ -254,7 +257,7 @@ def _is_cut_short(runtime: ToolRuntime[Any, Any], *, writing: bool) -> bool:
 def _confirm(name: str, arguments: dict[str, Any], runtime: ToolRuntime[Any, Any] | None) -> None:
     if runtime is None:
         logger.warning("%s needs confirmation, so it runs only under create_agent or a ToolNode.", name)
-        raise ToolException("Error: This call needs a person's approval, and nobody can be asked. Nothing was changed.")
+        raise ToolException(f"Error: {NOBODY_TO_ASK}")
     # Resuming runs the whole node again: its other calls would repeat, and could take this call's answer.
     if not _has_node_to_itself(runtime):
         raise ToolException(
@@ -269,7 +272,7 @@ def _confirm(name: str, arguments: dict[str, Any], runtime: ToolRuntime[Any, Any
     }
     decision = interrupt(request, response_schema=Decision)
     if decision.type != "approve":
-        raise ToolException(f"The user rejected this call, so it did not run. {decision.message or ''}".rstrip())
+        raise ToolException(f"{REJECTED} {decision.message or ''}".rstrip())
 
 
 def _has_node_to_itself(runtime: ToolRuntime[Any, Any]) -> bool:

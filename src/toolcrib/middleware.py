@@ -61,7 +61,11 @@ def audit(
         raise ValueError("audit takes functions: a sink for each record, and user= to name who called.")
     if sink is None and not _log.level:
         _log.setLevel(logging.INFO)
-    return _Audit(sink or _to_log, user or (lambda context: getattr(context, "user_id", None)))
+    return _Audit(sink or _to_log, user or _user_id)
+
+
+def _user_id(context: Any) -> object:
+    return getattr(context, "user_id", None)
 
 
 class _Audit(Watcher):
@@ -117,26 +121,25 @@ def budget(*, calls: int | None = None, writes: int | None = None) -> Middleware
     limits = {kind: most for kind, most in (("calls", calls), ("writes", writes)) if most is not None}
     if not limits or not all(type(most) is int and most >= 0 for most in limits.values()):
         raise ValueError("budget needs calls, writes or both, each a whole number.")
-    runs: OrderedDict[str, Counter[str]] = OrderedDict()
-    lock = threading.Lock()
+    return _Budget(limits)
 
-    def spend(spent: Counter[str], kind: str) -> None:
-        with lock:
-            if kind in limits and spent[kind] >= limits[kind]:
-                raise RefusedError(
-                    f"This run has used all of its {limits[kind]} {kind}, so this call did not run. "
-                    f"Make no more {kind}. Tell the user what is done and what is not."
-                )
-            spent[kind] += 1
 
-    async def budget(call: Call, run: Run) -> ToolResult:
-        spent = (
-            Counter[str]() if call.run_id is None else runs.get(call.run_id) or remember(runs, call.run_id, Counter())
-        )
-        spend(spent, "calls")
+class _Budget:
+    def __init__(self, limits: dict[str, int]) -> None:
+        self._limits = limits
+        self._runs: OrderedDict[str, Counter[str]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> Any:
+        return _Budget, (self._limits,)
+
+    async def __call__(self, call: Call, run: Run) -> ToolResult:
+        spent = Counter[str]() if call.run_id is None else self._runs.get(call.run_id)
+        spent = remember(self._runs, call.run_id, Counter()) if spent is None else spent
+        self._spend(spent, "calls")
         if call.tool.read_only:
             return await run(call)
-        spend(spent, "writes")
+        self._spend(spent, "writes")
         wrote = True
         try:
             result = await run(call)
@@ -147,7 +150,14 @@ def budget(*, calls: int | None = None, writes: int | None = None) -> Middleware
             raise
         finally:
             if not wrote:
-                with lock:
+                with self._lock:
                     spent["writes"] -= 1
 
-    return budget
+    def _spend(self, spent: Counter[str], kind: str) -> None:
+        with self._lock:
+            if kind in self._limits and spent[kind] >= self._limits[kind]:
+                raise RefusedError(
+                    f"This run has used all of its {self._limits[kind]} {kind}, so this call did not run. "
+                    f"Make no more {kind}. Tell the user what is done and what is not."
+                )
+            spent[kind] += 1

@@ -1,13 +1,13 @@
 """A toolkit as function tools for the OpenAI Agents SDK."""
 
 from collections import OrderedDict
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from ._core.adapting import answer, attached, connected_tools, name_of, refuse_options, remember
 from ._core.carrying import carrying
 from ._core.errors import needs_extra
+from ._core.schema import copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 from ._journal.store import canonical
@@ -71,7 +71,7 @@ def _function_tool(toolkit: Toolkit, tool: Tool) -> FunctionTool:
     return FunctionTool(
         name=tool.name,
         description=tool.description,
-        params_json_schema=deepcopy(tool.parameters),
+        params_json_schema=copied(tool.parameters),
         on_invoke_tool=invoke,
         strict_json_schema=False,  # Strict mode makes every parameter required, and refuses maps.
         is_enabled=lambda context, agent: tool.name in toolkit.functions and tool.visible_to(context),

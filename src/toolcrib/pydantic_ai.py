@@ -1,7 +1,6 @@
 """A toolkit as a Pydantic AI toolset."""
 
 from base64 import b64decode
-from copy import deepcopy
 from itertools import takewhile
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ import msgspec
 from ._core.adapting import Attachment, answer, check_toolkit, name_of, offered, parse_arguments
 from ._core.carrying import carrying
 from ._core.errors import ArgumentError, SelectionError, needs_extra
+from ._core.schema import copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit
 
@@ -135,7 +135,7 @@ def _define(tool: Tool) -> ToolDefinition:
     return ToolDefinition(
         name=tool.name,
         description=tool.description,
-        parameters_json_schema=deepcopy(tool.parameters),  # One run's `prepare` function may edit it in place.
+        parameters_json_schema=copied(tool.parameters),  # One run's `prepare` function may edit it in place.
         strict=False,  # Left to guess, Pydantic AI closes free-form objects.
         kind="unapproved" if tool._always_asks else "function",
         annotations=ToolAnnotations(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64encode
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
@@ -12,15 +13,25 @@ import pydantic_ai
 from agno.agent import Agent as AgnoAgent
 from agno.db.in_memory import InMemoryDb
 from agno.models.openai import OpenAIChat
+from google.adk.agents import LlmAgent
+from google.adk.integrations.openai import OpenAILlm
+from google.adk.runners import InMemoryRunner
+from google.genai import types as genai
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from llama_index.core.agent.workflow import FunctionAgent, ToolCallResult
+from llama_index.core.memory import ChatMemoryBuffer
+from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent
+from llama_index.llms.openai import OpenAI as LlamaOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+import toolcrib.adk
 import toolcrib.agno
 import toolcrib.langchain
+import toolcrib.llamaindex
 import toolcrib.openai_agents
 import toolcrib.pydantic_ai
 
@@ -211,5 +222,119 @@ class AgnoFactory(Agno):
         return {"tools": toolcrib.agno.as_tool_factory(toolkit), "cache_callables": False}
 
 
-DRIVERS = {"agno": Agno, "agno-factory": AgnoFactory, "pydantic-ai": PydanticAI, "openai-agents": OpenAIAgents}
+class Adk(Driver):
+    user = staticmethod(lambda context: context.state["user"])
+
+    def agent(self, toolkit, can_pause=True):
+        model = OpenAILlm(model="scripted", client=self.client)
+        self.responses = []
+        keep = {
+            "after_tool_callback": lambda tool, args, tool_context, tool_response: self.responses.append(tool_response)
+        }
+        return InMemoryRunner(LlmAgent(name="concierge", model=model, tools=[toolcrib.adk.as_toolset(toolkit)], **keep))
+
+    async def run(self, runner, prompt, user="alice", **options):
+        session = await runner.session_service.create_session(
+            app_name=runner.app_name, user_id="-", state={"user": user}
+        )
+        return await self.step(runner, session.id, [genai.Part(text=prompt)], **options)
+
+    async def resume(self, runner, paused, *decisions, user="alice"):
+        answers = [
+            genai.FunctionResponse(id=call.id, name=call.name, response={"confirmed": decision})
+            for call, decision in zip(self.questions(paused.native), decisions, strict=True)
+        ]
+        return await self.step(runner, paused.thread, [genai.Part(function_response=each) for each in answers])
+
+    async def step(self, runner, session, parts, **options):
+        async def events(**given):
+            return [event async for event in runner.run_async(**given)]
+
+        message = {"user_id": "-", "session_id": session, "new_message": genai.Content(role="user", parts=parts)}
+        seen = await self.enter(events, lambda **given: list(runner.run(**given)), **message, **options)
+        calls = [call.args["originalFunctionCall"] for call in self.questions(seen)]
+        text = seen[-1].content.parts[0].text if seen[-1].content and seen[-1].content.parts else None
+        return Outcome(None if calls else text, seen, [(call["name"], call["args"]) for call in calls], session)
+
+    def questions(self, events):
+        return [
+            call for event in events for call in event.get_function_calls() if call.name == "adk_request_confirmation"
+        ]
+
+    def images(self, outcome, model):
+        parts = [part for event in outcome.native for reply in event.get_function_responses() for part in reply.parts]
+        return [f"data:{p.inline_data.mime_type};base64,{b64encode(p.inline_data.data).decode()}" for p in parts]
+
+    def results(self, runner, outcome):
+        return [response.result for response in self.responses]
+
+    def stored(self, runner, outcome):
+        return [event.model_dump_json() for event in outcome.native]
+
+
+class LlamaIndex(Driver):
+    """Each pause stores the run as JSON, and each resume restores it."""
+
+    user = staticmethod(lambda context: context)
+
+    def agent(self, toolkit, can_pause=True):
+        tools = self.tools(toolkit, context=lambda ctx: ctx.store.get("user", default=None))
+        llm = LlamaOpenAI("gpt-4o", api_base=self.url, api_key="none", async_http_client=self.http, max_retries=0)
+        return FunctionAgent(llm=llm, streaming=self.sync, **tools)
+
+    def tools(self, toolkit, **options):
+        return {"tool_retriever": toolcrib.llamaindex.as_retriever(toolkit, **options)}
+
+    async def run(self, agent, prompt, user="alice"):
+        context = Context(agent)
+        await context.store.set("user", user)
+        return await self.follow(agent.run(prompt, ctx=context))
+
+    async def resume(self, agent, paused, *decisions, user="alice"):
+        stored, memory = paused.thread
+        handler = agent.run(ctx=Context.from_dict(agent, json.loads(stored)))
+        await handler.ctx.store.set("memory", ChatMemoryBuffer.from_defaults(list(memory)))
+        answers = {q.id: HumanResponseEvent(id=q.id, approved=d) for q, d in zip(paused.native, decisions, strict=True)}
+        for answer in answers.values():
+            handler.ctx.send_event(answer)
+        return await self.follow(handler, answers)
+
+    async def follow(self, handler, answered=()):
+        events = []
+        async for event in handler.stream_events(expose_internal=True):
+            events.append(event)
+            if isinstance(event, InputRequiredEvent) and event.id in answered:
+                handler.ctx.send_event(answered[event.id])
+            questions = [e for e in events if isinstance(e, InputRequiredEvent) and e.id not in answered]
+            if questions and type(event).__name__ == "WorkflowIdleEvent":
+                stored = self.as_json(handler.ctx), (await handler.ctx.store.get("memory")).get_all()
+                await handler.cancel_run()
+                return Outcome(None, questions, [(question.name, question.args) for question in questions], stored)
+        outputs = [event.tool_output for event in events if isinstance(event, ToolCallResult)]
+        return Outcome(str(await handler), outputs, thread=handler.ctx)
+
+    def images(self, outcome, model):
+        return [
+            block.inline_url() for output in outcome.native for block in output.blocks if block.block_type == "image"
+        ]
+
+    def results(self, agent, outcome):
+        return [output.raw_output.result for output in outcome.native]
+
+    def stored(self, agent, outcome):
+        return self.as_json(outcome.thread) + repr([output.model_dump() for output in outcome.native])
+
+    def as_json(self, context):
+        return json.dumps(context.to_dict())  # It leaves the memory out, for the caller to put back.
+
+
+class LlamaIndexTools(LlamaIndex):
+    takes_a_list, refuses = True, ("visible", "refresh_connection")
+
+    def tools(self, toolkit, **options):
+        return {"tools": toolcrib.llamaindex.as_tools(toolkit, **options)}
+
+
+DRIVERS = {"llamaindex-tools": LlamaIndexTools, "adk": Adk, "llamaindex": LlamaIndex}
+DRIVERS |= {"agno": Agno, "agno-factory": AgnoFactory, "pydantic-ai": PydanticAI, "openai-agents": OpenAIAgents}
 DRIVERS |= {"langchain": LangChain, "langchain-middleware": LangChainMiddleware}

@@ -23,7 +23,7 @@ WITHOUT_FRAMEWORKS = """
 import importlib, sys
 from toolcrib import *
 
-frameworks = {"agents", "agno", "langchain", "langchain_core", "langgraph", "pydantic_ai"}
+frameworks = {"agents", "agno", "langchain", "langchain_core", "langgraph", "pydantic_ai", "google.adk", "llama_index"}
 print(sorted(frameworks & sys.modules.keys()))
 
 class Absent:
@@ -41,7 +41,7 @@ for adapter in sys.argv[1:]:
 
 
 def test_core_imports_no_framework_and_each_adapter_names_its_extra():
-    adapters = ["agno", "langchain", "openai_agents", "pydantic_ai"]
+    adapters = ["adk", "agno", "langchain", "llamaindex", "openai_agents", "pydantic_ai"]
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_FRAMEWORKS, *adapters], text=True)
     imported, *errors = output.splitlines()
     assert imported == "[]"

@@ -12,7 +12,7 @@ from pydantic_ai import UserError
 from tests.support import lab as labs
 from tests.support.model import script
 from tests.support.sample_server import PIXEL
-from toolcrib import MCPClient, MCPToolbox, MCPTools, OutcomeUnknownError, SelectionError
+from toolcrib import MCPClient, MCPToolbox, MCPTools, OutcomeUnknownError, SelectionError, ToolcribError
 
 both_entries = pytest.mark.parametrize("entry", ["async", "sync"])
 
@@ -51,13 +51,15 @@ async def test_model_sees_just_the_selection_and_reads_its_rows(driver, hotel, h
     assert "Last Tram Lodge" in outcome.text
 
 
-async def test_schemas_arrive_intact_and_are_left_unchanged(driver, lab, sample_http, model):
+async def test_schemas_arrive_intact_and_are_left_unchanged(driver, lab, sample_http, model, framework):
     servers = {"lab": lab.toolkit(toolsets=["odd", "read"]), "sample": MCPTools(url=sample_http)}
     async with MCPClient(servers) as client:
         schemas = {name: deepcopy(tool.parameters) for name, tool in client.functions.items()}
         arguments = {"list": [1, 2], "map": {"any": "key"}, "ratio": None}
         outcome = await driver.run(driver.agent(client), script(("lab_shapes", arguments)))
         assert {name: tool.parameters for name, tool in client.functions.items()} == schemas
+    if framework.startswith("llamaindex"):  # Its OpenAI client closes each root.
+        schemas = {name: schema | {"additionalProperties": False} for name, schema in schemas.items()}
     assert plain({name: tool["parameters"] for name, tool in model.offered[0].items()}) == plain(schemas)
     assert not any(tool.get("strict") for tool in model.offered[0].values())
     assert json.loads(outcome.text) == arguments | {"size": 7}
@@ -129,6 +131,24 @@ async def test_resuming_repeats_no_other_call_of_the_turn(driver, lab, notes):
     assert (outcome.pending, sorted(notes())) == ([], ["slow", "yes"])
 
 
+@pytest.mark.parametrize("decisions", [(True, True), (True, False)])
+async def test_identical_calls_in_one_turn_are_each_decided(driver, lab, notes, decisions):
+    async with lab.toolkit(toolsets="write", require_confirmation="writes") as toolbox:
+        agent = driver.agent(toolbox)
+        paused = await driver.run(agent, script([insert("same"), insert("same")]))
+        outcome = await driver.resume(agent, paused, *decisions)
+    assert (outcome.pending, notes()) == ([], ["same"] * sum(decisions))
+
+
+async def test_failed_listing_fails_the_run_before_the_model_is_asked(driver, lab, model):
+    try:
+        problem = (await driver.run(driver.agent(lab.toolkit(toolsets="raed")), "Hello.")).text
+    except ToolcribError as error:
+        problem = str(error)
+    assert ("is not connected" if driver.takes_a_list else "Did you mean 'read'") in problem
+    assert model.requests == []
+
+
 async def test_run_that_cannot_pause_does_not_write(driver, hotel, hotel_db, model):
     async with bookings(hotel, driver, require_confirmation=True) as toolbox:
         with suppress(UserError):  # Pydantic AI's way to say that the agent has no output type for a pause.
@@ -153,7 +173,7 @@ async def test_malformed_arguments_run_nothing_and_the_run_goes_on(driver, lab, 
     async with lab.toolkit(toolsets="write") as toolbox:
         outcome = await driver.run(driver.agent(toolbox), script(turn, turn, turn, insert("whole"), "Done."))
     assert (outcome.text, notes()) == ("Done.", ["whole"])
-    assert sum(bool(re.search("JSON|malformed|decod", reply)) for reply in model.tool_replies) == 3
+    assert sum(bool(re.search("JSON|malformed|decod|cut short", reply)) for reply in model.tool_replies) == 3
 
 
 @both_entries
@@ -187,7 +207,9 @@ async def test_refresh_brings_the_new_selection_and_keeps_confirmation(driver, l
     assert (paused.pending, notes()) == ([insert("new")], [])
 
 
-@pytest.mark.parametrize("framework", ["agno", "agno-factory", "pydantic-ai", "langchain-middleware"])
+@pytest.mark.parametrize(
+    "framework", ["agno", "agno-factory", "pydantic-ai", "langchain-middleware", "adk", "llamaindex"]
+)
 @pytest.mark.parametrize("closed", [False, True])
 async def test_parameter_renamed_between_unconnected_runs_fails_the_next(driver, own_lab, model, closed):
     def tools(second):

@@ -6,7 +6,7 @@ from pydantic_ai.messages import ToolReturnPart
 
 from tests.support.background import lets_go
 from tests.support.model import script
-from toolcrib import ConnectError, MCPClient, MCPTools, SelectionError
+from toolcrib import ConnectError, MCPClient, MCPTools
 from toolcrib.pydantic_ai import as_toolset
 
 INSERT = ("insert", {"note": "one"})
@@ -24,12 +24,6 @@ async def test_each_run_opens_a_toolkit_that_nobody_holds(driver, lab):
     for _ in range(2):
         assert (await driver.run(agent, script(("lab_rows", {"n": 1})))).text == '{"id":1,"name":"row 1"}'
         assert await lets_go(client)
-
-
-async def test_misspelt_toolset_fails_the_run_before_the_model_is_asked(driver, lab, model):
-    with pytest.raises(SelectionError, match="Did you mean 'read'"):
-        await driver.run(driver.agent(lab.toolkit(toolsets="raed")), "Hello.")
-    assert model.requests == []
 
 
 async def test_entered_agent_refreshes_for_each_run_and_lets_go_if_that_fails(driver, lab, proxy):

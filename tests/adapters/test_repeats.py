@@ -2,10 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from copy import deepcopy
 
 import agents
 import pydantic_ai
 import pytest
+from google.adk.agents.run_config import RunConfig, StreamingMode
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, before_model, wrap_tool_call
 from langchain.messages import AIMessage, HumanMessage, RemoveMessage
@@ -67,6 +69,10 @@ async def twice(driver, framework, agent, paused):
             state = await agents.RunState.from_string(agent, stored)
             state.approve(state.get_interruptions()[0])
             await agents.Runner.run(agent, state)
+    elif framework == "adk":  # Two workers, each of which has read the session before the other writes to it.
+        for service in [deepcopy(agent.session_service.sessions) for _ in range(2)]:
+            agent.session_service.sessions = service
+            await driver.resume(agent, paused, True)
     elif framework == "pydantic-ai":
         results = pydantic_ai.DeferredToolResults(approvals={paused.native.output.approvals[0].tool_call_id: True})
         for stored in [paused.native.all_messages_json()] * 2:
@@ -76,7 +82,7 @@ async def twice(driver, framework, agent, paused):
         await asyncio.gather(*(driver.resume(agent, paused, True) for _ in range(2)))
 
 
-@pytest.mark.parametrize("framework", ["pydantic-ai", "langchain", "openai-agents"])
+@pytest.mark.parametrize("framework", ["pydantic-ai", "langchain", "openai-agents", "adk", "llamaindex"])
 async def test_approval_used_twice_writes_once_and_so_does_what_follows(driver, lab, model, notes, framework, journal):
     async with lab.toolkit(toolsets="query", require_confirmation=["insert"], journal=journal) as toolbox:
         agent = driver.agent(toolbox)
@@ -230,12 +236,17 @@ def payments(tmp_path_factory, database_env):
         yield lab
 
 
-async def streamed(framework, agent, prompt):
+async def streamed(driver, framework, agent, prompt):
     match framework:
         case "langchain" | "langchain-middleware":
             events = agent.astream({"messages": [("user", prompt)]}, THREAD, stream_mode="messages")
         case "agno" | "agno-factory":
             events = agent.arun(prompt, stream=True)
+        case "adk":
+            return await driver.run(agent, prompt, run_config=RunConfig(streaming_mode=StreamingMode.SSE))
+        case "llamaindex" | "llamaindex-tools":
+            agent.streaming = True
+            return await driver.run(agent, prompt)
         case "openai-agents":
             events = agents.Runner.run_streamed(agent, prompt).stream_events()
         case _:
@@ -254,9 +265,10 @@ async def test_arguments_that_a_stream_cut_short_are_not_written(driver, payment
     async with payments.toolkit() as toolbox:
         agent = driver.agent(toolbox)
         with suppress(pydantic_ai.AgentRunError, agents.ModelBehaviorError):  # They may end the run themselves.
-            await streamed(framework, agent, script(cut_short("pay", text, finish)))
+            await streamed(driver, framework, agent, script(cut_short("pay", text, finish)))
         assert notes() == []
-        await streamed(framework, agent, script(("pay", {"amount": 10, "account": "a"}), ("pay", {})))
+        nothing = {"amount": None} if framework == "adk" else {}  # ADK can't tell {} from broken JSON.
+        await streamed(driver, framework, agent, script(("pay", {"amount": 10, "account": "a"}), ("pay", nothing)))
     assert notes() == ["10a", ""]
 
 

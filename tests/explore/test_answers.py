@@ -10,8 +10,9 @@ import pytest
 
 from tests.explore.conftest import FETCH, table_in
 from tests.policy.ways import WAYS, play
+from tests.server.serving import running
 from tests.support.canned import canned, text
-from toolcrib import MCPClient, MCPTools, ToolError
+from toolcrib import MCPClient, MCPServer, MCPTools, ToolError
 
 GENERATED = """
 SELECT setseed({seed});
@@ -89,7 +90,9 @@ async def test_profile(exploring):
         ("1", "1.5", "DECIMAL(38,1)", Decimal("1.5")),
         ("1", "18446744073709551616", "DECIMAL(38,0)", 2**64),
         ("1", "9" * 40, "VARCHAR", "9" * 40),
-        ("1.5", "1e+21", "DOUBLE", Decimal("1e21")),
+        ("1.5", "1e+300", "DOUBLE", Decimal("1e300")),
+        ("1.5", "0.30000000000000004", "DOUBLE", Decimal("0.30000000000000004")),
+        ("123456789012.12345678", "0.00000001", "DECIMAL(38,8)", Decimal("0.00000001")),
         ("1.10", '"n/a"', "VARCHAR", "n/a"),
         ('"a"', "1.10", "VARCHAR", "1.10"),
         ('"12345"', '"01234"', "VARCHAR", "01234"),
@@ -118,7 +121,7 @@ async def test_odd_and_repeated_names(exploring):
     table = await explorer.keep(
         'SELECT g AS id, 2 AS id, 3 AS "ID", 4 AS "a ""b""; --?", 5 AS "order" FROM generate_series(1, 2500) g'
     )
-    [row] = (await explorer.query(f"SELECT *, id FROM {table} WHERE id = 2500;")).rows
+    [row] = (await explorer.query(f"SELECT *, id FROM {table} WHERE id = 2500; -- Last.")).rows
     assert row == {"id": 2500, "id_2": 2, "ID_3": 3, 'a "b"; --?': 4, "order": 5, "id_3": 2500}
     with pytest.raises(ToolError) as raised:
         await explorer.query(f"SELECT nope FROM {table}")
@@ -140,14 +143,28 @@ async def test_wide_result_has_a_short_profile_and_a_querys_result_is_cut(explor
 
 async def test_client_joins_two_servers(lab):
     async def call(request, message):
-        return text(json.dumps([{"id": n, "weight": 2} | ({"note": "a"} if n % 2 else {}) for n in range(500)]))
+        return text(
+            json.dumps({"rows": [{"id": n, "weight": 2} | ({"note": "a"} if n % 2 else {}) for n in range(500)]})
+        )
 
     with canned(call=call) as server:
-        servers = {"pg": lab.toolkit(toolsets="query"), "api": MCPTools(url=server.url)}
+        servers = {"pg": lab.toolkit(toolsets="query", explore=True), "api": MCPTools(url=server.url)}
         async with MCPClient(servers, explore=True) as client:
             a, b = [table_in((await client.call(*call)).text) for call in (FETCH, ["api_read"])]
             sql = f"SELECT sum(paid * weight) AS x, count(note) AS n FROM {a} JOIN {b} USING (id)"
             assert (await client.call("query_results", {"sql": sql})).rows == [{"x": 274450, "n": 250}]
+
+
+async def test_another_servers_rows_are_counted_when_cut_and_whole_through_a_gateway():
+    async def call(request, message):
+        return text(json.dumps([{"id": n} for n in range(9000)]))
+
+    with canned(call=call) as server:
+        assert "9,000 rows. A total over these would be wrong" in (await MCPTools(url=server.url).call("read")).text
+        gateway = MCPServer("gateway", toolkits=[MCPTools(url=server.url, explore=True)])
+        async with running(gateway) as url, MCPTools(url=url) as tools:
+            result = await tools.call("read")
+    assert (len(result.rows), result.text[:10]) == (9000, "9,000 rows")
 
 
 def test_through_the_command_and_with_no_duckdb_in_the_callers_process(lab):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.explore.conftest import FETCH, Exploring, table_in
 from tests.support import lab as labs
-from toolcrib import CallTimeoutError, ToolError
+from toolcrib import CallTimeoutError, MCPClient, ToolError
 
 
 @pytest.mark.parametrize(
@@ -48,9 +48,9 @@ async def test_it_is_refused_and_nothing_changes(exploring, tmp_path, sql):
     assert (await explorer.query(f"SELECT count(*) AS n FROM {table}")).rows == [{"n": 2000}]
 
 
-@pytest.mark.parametrize("by", ["binding", "token", "user_id", "visible", "toolkit"])
+@pytest.mark.parametrize("by", ["binding", "token", "role", "user_id", "visible", "toolkit"])
 async def test_another_users_table_is_not_there(own_lab, issuer, by):
-    needs = {"authRequired": ["login"]} if by == "token" else {}
+    needs = {"authRequired": ["login"]} if by in ("token", "role") else {}
     stays = labs.tool(
         "stays", "SELECT g, $1::text FROM generate_series(1, 900) g", labs.param("guest", default="-"), **needs
     )
@@ -58,6 +58,7 @@ async def test_another_users_table_is_not_there(own_lab, issuer, by):
     options = {
         "binding": {"bound_params": {"guest": lambda context: context.name}},
         "token": {"auth_token_getters": {"login": lambda context: issuer.token(context.name)}},
+        "role": {"auth_token_getters": {"login": lambda context: issuer.token("app", role=context.name)}},
         "visible": {"visible": lambda tool, context: tool.name != "stays" or context.name == "alice"},
     }.get(by, {})
     hers = Exploring(lab.toolkit(explore=True, **options))
@@ -71,6 +72,12 @@ async def test_another_users_table_is_not_there(own_lab, issuer, by):
         assert "This run has" not in raised.value.for_model
     await hers.query(f"SELECT 1 FROM {table} LIMIT 1", context=alice)
     assert (await his.query("SHOW ALL TABLES", context=bob)).rows == []
+
+
+async def test_client_that_hides_more_cannot_query_its_servers_table(exploring):
+    table = await (explorer := exploring()).keep()
+    with pytest.raises(ToolError, match="There is no table"):
+        await MCPClient({"a": explorer.toolkit}, hide_columns="email").call("a_query_results", {"sql": f"FROM {table}"})
 
 
 async def test_endless_join_ends_at_the_deadline_while_other_calls_go_on(exploring):

@@ -16,9 +16,9 @@ class Issuer:
     def __init__(self):
         self.key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
 
-    def token(self, user, lifetime=600):
+    def token(self, user, lifetime=600, **more):
         claims = {"iss": self.url, "aud": "lab", "sub": user, "email": user, "exp": int(time.time()) + lifetime}
-        return jwt.encode(claims, self.key, "RS256", {"kid": "one"})
+        return jwt.encode(claims | more, self.key, "RS256", {"kid": "one"})
 
     async def handle(self, request):
         if request.path == "/keys":

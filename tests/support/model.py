@@ -105,7 +105,12 @@ class Model:
         if not body.get("stream"):
             choice = {"index": 0, "message": message, "finish_reason": finish}
             return web.json_response(reply | {"object": "chat.completion", "choices": [choice]})
-        choices = [{"index": 0, "delta": message}, {"index": 0, "delta": {}, "finish_reason": finish}]
+        deltas = [message | {"tool_calls": [call]} for call in message.get("tool_calls", ())] or [message]
+        deltas[1:] = [{"tool_calls": delta["tool_calls"]} for delta in deltas[1:]]
+        choices = [
+            *({"index": 0, "delta": delta} for delta in deltas),
+            {"index": 0, "delta": {}, "finish_reason": finish},
+        ]
         chunks = [json.dumps(reply | {"object": "chat.completion.chunk", "choices": [c]}) for c in choices]
         events = "".join(f"data: {data}\n\n" for data in [*chunks, "[DONE]"])
         return web.Response(text=events, content_type="text/event-stream")
@@ -113,7 +118,10 @@ class Model:
 
 def text_of(message):
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    if message["role"] == "tool" and text.startswith(('{"result": ', '{"error": ')):  # How ADK wraps a tool's answer.
+        return next(iter(json.loads(text).values()))
+    return text
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 import anyio
+import mcp
 import mcp_types as types
-from mcp import MCPError
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
@@ -74,7 +74,7 @@ async def call_tool(context, params):
             os._exit(1)
         case "echo" if arguments.get("text") == "ask the client":
             await context.session.send_ping()
-            with suppress(MCPError):  # We have none, and must say so.
+            with suppress(mcp.MCPError):  # We have none, and must say so.
                 await context.session.send_request(types.ListRootsRequest(), types.ListRootsResult)
             data = arguments
         case "bare" if "say" in arguments:
@@ -92,15 +92,6 @@ async def list_resources(context, params):
 
 async def read_resource(context, params):
     return types.ReadResourceResult(contents=[types.TextResourceContents(uri=params.uri, text="Measure twice.")])
-
-
-server = Server(
-    "sample",
-    on_list_tools=list_tools,
-    on_call_tool=call_tool,
-    on_list_resources=list_resources,
-    on_read_resource=read_resource,
-)
 
 
 async def run(read, write):
@@ -132,6 +123,9 @@ def running(transport, port):
     """Serve on `port` in another process, and yield the URL."""
     import socket
 
+    from toolcrib._core.versions import needs_mcp_2
+
+    needs_mcp_2("The sample server")
     with subprocess.Popen([*COMMAND, transport, str(port)], stderr=subprocess.DEVNULL) as process:
         try:
             for _ in range(1500):
@@ -145,6 +139,8 @@ def running(transport, port):
 
 
 if __name__ == "__main__":
+    handlers = {"on_list_tools": list_tools, "on_call_tool": call_tool}
+    server = Server("sample", on_list_resources=list_resources, on_read_resource=read_resource, **handlers)
     if sys.argv[1:2] in (["http"], ["sse"]):
         import uvicorn
 

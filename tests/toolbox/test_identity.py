@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from mcp.client.oauth import BearerAuth
 
 from demo.stack import free_port
 from tests.support import lab as labs
 from tests.support.proxy import proxy_to
 from toolcrib import ArgumentError, AuthError, ConnectError, MCPToolbox, SelectionError, ToolcribError, ToolError
+from toolcrib._core.versions import needs_mcp_2
 from toolcrib._wire.request import Request
 
 MARKER = "s3cr3t-marker"
@@ -60,6 +60,9 @@ async def test_overlapping_users_each_act_as_themselves(lab, proxy, issuer, http
 
 @pytest.mark.parametrize("way", ["direct", "direct-legacy", "sse", "auth"])
 async def test_server_wide_token_is_on_every_request(guarded_lab, issuer, way):
+    needs_mcp_2("OAuth")
+    from mcp.client.oauth import BearerAuth
+
     lab = guarded_lab
     with pytest.raises(AuthError, match="401"):
         await lab.toolkit(way, toolsets="private").connect()

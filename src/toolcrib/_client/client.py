@@ -63,7 +63,7 @@ class MCPClient(Toolkit):
         self._middleware = (self._hold, *middleware_option(middleware))
         self._journal = Journal.of(journal)
         style = Style(hidden=self._hidden)
-        self._explorer = Explorer(tool_name_prefix, self._middleware, self._visible, style) if explore else None
+        self._explorer = Explorer(self, tool_name_prefix, self._middleware, self._visible, style) if explore else None
         self._lock = threading.Lock()
         self._leases: dict[str, Lease] = {}
         self._failures: dict[str, ToolcribError] = {}
@@ -167,6 +167,10 @@ class MCPClient(Toolkit):
         self, server: str, name: str, arguments: Mapping[str, str] | None = None, *, context: Any = None
     ) -> "GetPromptResult":
         return await (await self._server(server)).get_prompt(name, arguments, context=context)
+
+    def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        arguments, options = self._made_with
+        return (dict(self._servers), *arguments[1:]), {k: v for k, v in options.items() if k != "servers"}
 
     def _parts(self) -> list[Toolkit]:
         return [self, *self._servers.values()]

@@ -24,6 +24,9 @@ _IMAGE_TYPES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
 
 MOST_TOOLS = 128
 CUT_SHORT = "The arguments may have been cut short, so the tool did not run. Make the call again, whole."
+NO_ARGUMENTS = f"{CUT_SHORT} To give none, set one parameter to null."
+REJECTED = "The user rejected this call, so it did not run."
+NOBODY_TO_ASK = "This call needs a person's approval, and nobody can be asked. Nothing was changed."
 _REPLAYED = "This call was not sent again, because it had already been made. Its result was:\n"
 
 _attached: dict[tuple[int, object], Any] = {}
@@ -126,6 +129,15 @@ def connected_tools(toolkit: Toolkit) -> list[Tool]:
     if not toolkit.initialized:
         raise ConnectError(f"{toolkit.name} is not connected. Call as_tools() in its `with` block, or after connect().")
     return list(offered(toolkit).values())
+
+
+async def ready_for(toolkit: Toolkit, run_id: str | None) -> None:
+    """Call `before_run` once for each run, under a framework that asks for the tools at every step."""
+    runs: OrderedDict[str, None] = attached(toolkit, OrderedDict)
+    if run_id not in runs or not toolkit.initialized:
+        await toolkit.before_run()
+        if run_id:
+            remember(runs, run_id, None)
 
 
 def offered(toolkit: Toolkit) -> Mapping[str, Tool]:

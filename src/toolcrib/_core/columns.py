@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
+from decimal import Decimal
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -44,7 +45,8 @@ _SHAPES = {
     "TIMESTAMP": (_all(_DAY + rb"[T ]" + _CLOCK + rb'"'), datetime),
     "TIME": (_all(rb'"' + _CLOCK + rb'"'), time),
 }
-_NUMBERS = _all(rb"-?\d[\d.eE+-]*+")
+_EXPONENT = re.compile(rb"[\d.]++[eE][+-]?\d\d?(?!\d)")
+_NUMBERS = _all(rb"-?\d[\d.]*+(?:[eE][+-]?\d{1,9})?")
 
 
 def columns_of(texts: Sequence[str | bytes]) -> list[Column]:
@@ -84,7 +86,8 @@ def _typed(column: list[msgspec.Raw]) -> tuple[str, bytes]:
                 msgspec.json.decode(exact, type=list[checked | None])  # type: ignore[valid-type]
                 return kind, exact
     if _NUMBERS(cells):
-        return _number_type(cells), (b'["%s"]' % cells[1:-1].replace(b",", b'","')).replace(b'"null"', b"null")
+        kind, cells = _numbers(cells)
+        return kind, (b'["%s"]' % cells[1:-1].replace(b",", b'","')).replace(b'"null"', b"null")
     with suppress(ValueError):
         return "VARCHAR", _encode(msgspec.json.decode(cells, type=list[str | None]))
     texts = list(map(bytes, column))
@@ -93,13 +96,16 @@ def _typed(column: list[msgspec.Raw]) -> tuple[str, bytes]:
     return "VARCHAR", _encode([msgspec.Raw(text) if text[:1] in b'"n' else text.decode() for text in texts])
 
 
-def _number_type(cells: bytes) -> str:
-    if b"e" in cells.lower():  # Only a float is written with an exponent.
-        return "DOUBLE"
-    scale = max(map(len, re.findall(rb"\.(\d+)", cells)), default=0)
-    if max(map(len, re.findall(rb"[\[,]-?(\d+)", cells))) + scale > MOST_DIGITS:
-        return "VARCHAR"
-    return f"DECIMAL({MOST_DIGITS},{scale})"  # The widest, so that no product overflows sooner than it must.
+def _numbers(cells: bytes) -> tuple[str, bytes]:
+    has_exponent = b"e" in cells.lower()
+    digits = _EXPONENT.sub(lambda found: f"{Decimal(found[0].decode()):f}".encode(), cells) if has_exponent else cells
+    scale = max(map(len, re.findall(rb"\.(\d+)", digits)), default=0)
+    fits = b"e" not in digits.lower() and max(map(len, re.findall(rb"[\[,]-?(\d+)", digits))) + scale <= MOST_DIGITS
+    if scale > 12 or not fits:  # Floats would leave a decimal no digits for a product.
+        numbers = (each.decode() for each in cells[1:-1].split(b",") if each != b"null")
+        if all(Decimal(repr(float(each))) == Decimal(each) for each in numbers):
+            return "DOUBLE", cells
+    return (f"DECIMAL({MOST_DIGITS},{scale})", digits) if fits else ("VARCHAR", cells)
 
 
 def quoted(name: str) -> str:

@@ -1,7 +1,7 @@
 """A tool as its server defines it."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from itertools import chain
 from typing import Any, Self
 
@@ -41,6 +41,10 @@ class Definition:
         description = (tool.get("description") or "").strip() or tool.get("title") or tool["name"]
         schema = dict(tool.get("inputSchema") or {})
         return cls(tool["name"], description, schema, tool.get("annotations") or {}, toolset)
+
+    def __reduce__(self) -> Any:
+        """Without `check`, which the listing of a rebuilt toolkit makes again."""
+        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.compare)
 
     @property
     def read_only(self) -> bool:

@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
-from .errors import OutcomeUnknownError, ToolError, needs_extra
+from .errors import OutcomeUnknownError, ToolcribError, ToolError, needs_extra
 from .hiding import hider
 
 if TYPE_CHECKING:
@@ -182,7 +183,19 @@ class ToolResult:
         if limit is None or len(text) <= limit:
             return text, False
         note = f"\n[Cut short: the whole text has {len(text):,} characters. Ask for less.]"
+        with suppress(ToolcribError):
+            if (count := len(self._listed_rows())) > 1:
+                note = (
+                    f"\n[Cut short: showing part of {count:,} rows. A total over these would be wrong. Ask for less.]"
+                )
         return text[: limit - len(note)] + note, True
+
+    def _listed_rows(self) -> list[Row]:
+        """Return the rows, or the one list of objects that a single row wraps, as in `{"items": [...], "page": 1}`."""
+        shown = self._visible_rows()  # So that the list is not a hidden one.
+        cells = shown[0].values() if len(shown) == 1 else ()
+        lists = [cell for cell in cells if type(cell) is list and cell and all(type(item) is dict for item in cell)]
+        return lists[0] if len(lists) == 1 else shown
 
     def _json_rows(self) -> list[str]:
         return self.from_rows(self.rows)._texts[:]

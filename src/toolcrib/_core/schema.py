@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import msgspec
+
 from .errors import ArgumentError, suggest
 from .spelling import JSON_TYPES, Ambiguous, as_declared
 
@@ -21,6 +23,11 @@ def for_model(schema: Schema, hidden: Collection[str] = (), aliases: Mapping[str
     if "required" in shown:
         shown["required"] = [alias(name, name) for name in shown["required"] or () if name not in hidden]
     return shown
+
+
+def copied(schema: Schema) -> Schema:
+    """Return a copy for a framework that may edit it. This is many times faster than `deepcopy`."""
+    return msgspec.json.decode(msgspec.json.encode(schema), type=Schema)
 
 
 def renamed(tool: str, arguments: Mapping[str, Any], names: Mapping[str, str]) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """A tool, a call of it, and the middleware that the call passes through."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from inspect import iscoroutine
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypedDict, Unpack
 
@@ -227,6 +227,11 @@ class Tool:
     def _at_heart(self, change: Callable[["Tool"], "Tool"]) -> "Tool":
         """Return it with a change to its `_heart`, which lies inside all of its middleware."""
         return replace(self, _inner=self._inner._at_heart(change)) if self._inner else change(self)
+
+    def __reduce__(self) -> Any:
+        """It goes with its toolkit, which is rebuilt unconnected, and which checks it again at each call."""
+        values = (getattr(self, each.name) for each in fields(self))
+        return Tool, tuple(dict(value) if isinstance(value, Mapping) else value for value in values)
 
     def __deepcopy__(self, memo: object) -> "Tool":
         # Frameworks copy their tools for each run, and a connection can't be copied.

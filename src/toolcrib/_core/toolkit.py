@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
+from copy import deepcopy
+from functools import partial
 from operator import is_
 from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar, Unpack
@@ -19,7 +21,14 @@ T = TypeVar("T")
 
 
 class Shared(AbstractAsyncContextManager[Any]):
-    """Works in `with` as it does in `async with`, and is not copied when a framework copies an agent for each run."""
+    """Works in `with` as it does in `async with`, and is pickled and deep-copied as the options that made it."""
+
+    _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        made = super().__new__(cls)
+        made._made_with = arguments, options
+        return made
 
     def __enter__(self) -> Self:
         run_sync(self.__aenter__())
@@ -28,8 +37,30 @@ class Shared(AbstractAsyncContextManager[Any]):
     def __exit__(self, *details: object) -> None:
         run_sync(self.__aexit__(None, None, None))
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+    def __reduce__(self) -> Any:
+        arguments, options = self._recipe()
+        for option in filter(options.get, ("session", "auth", "ssl_context")):
+            raise TypeError(f"A toolkit with {option}= can't be pickled, since that holds a connection or a secret.")
+        return partial(type(self), **options), arguments
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        arguments, options = self._recipe()
+        return type(self)(*(_deep(value, memo) for value in arguments), **options)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return self._made_with
+
+
+def _deep(value: Any, memo: dict[int, Any]) -> Any:
+    """Copy the toolkits in an argument. Providers and the like stay the caller's own."""
+    if type(value) is dict:
+        return {name: _deep(item, memo) for name, item in value.items()}
+    return deepcopy(value, memo) if isinstance(value, Shared) else value
 
 
 class Toolkit(NeedsAdapter, Shared):
@@ -175,6 +206,10 @@ class Derived(Generic[T]):
     def __init__(self, sources: Callable[[], list[Any]], make: Callable[[], T]) -> None:
         self._sources, self._make = sources, make
         self._last: tuple[list[Any], T] | None = None
+
+    @staticmethod
+    def for_each_tool(toolkit: Toolkit, adapt: Callable[[Tool], T]) -> "Derived[dict[str, T]]":
+        return Derived(lambda: [toolkit.functions], lambda: {n: adapt(tool) for n, tool in toolkit.functions.items()})
 
     @property
     def outdated(self) -> bool:

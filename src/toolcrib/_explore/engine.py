@@ -54,13 +54,13 @@ class Engine:
             self._load({name: [Column(*each) for each in columns] for name, columns in tables.items()})
         self._database.execute("BEGIN TRANSACTION READ ONLY")  # A SELECT may have a DELETE in its WITH.
         try:
-            self._check(sql)
-            return self._rows(self._database.sql(sql))
+            return self._rows(self._database.sql(self._checked(sql)))
         except (duckdb.OutOfMemoryException, MemoryError):
             raise Refusal("The query needs too much memory. Filter or aggregate sooner.") from None
         except duckdb.Error as error:
+            hint = " Cast to DOUBLE, if that is exact enough." * ("verflow" in str(error))
             known = "".join(f"\n{name} has: {', '.join(columns)[:2000]}" for name, columns in self._tables.items())
-            raise Refusal(str(error).partition("\n\nLINE")[0][:1000] + known) from None
+            raise Refusal(str(error).partition("\n\nLINE")[0][:1000] + hint + known) from None
         finally:
             self._database.execute("ROLLBACK")
 
@@ -75,10 +75,10 @@ class Engine:
         for name, columns in tables.items():
             typed.load(self._database, name, columns)
 
-    def _check(self, sql: str) -> None:
+    def _checked(self, sql: str) -> duckdb.Statement:
         statements = self._database.extract_statements(sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-            raise Refusal("Give exactly one SELECT statement.")
+            raise Refusal("Give exactly one SELECT statement. A PIVOT must list its values with IN.")
         [(text,)] = self._database.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
         if (tree := msgspec.json.decode(text))["error"]:
             raise Refusal("Give exactly one SELECT statement.")
@@ -92,6 +92,7 @@ class Engine:
                 and node["function"]["function_name"].lower() not in _TABLE_FUNCTIONS
             ):
                 raise LookupError(node["function"]["function_name"][:100])
+        return statements[0]
 
     def _rows(self, relation: duckdb.DuckDBPyRelation) -> bytes:
         """DuckDB's own JSON would write NaN, and round the decimals in a list."""
@@ -125,7 +126,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def _selected(number: int, kind: str) -> str:
-    if kind.endswith(("int", "integer")) or kind in ("boolean", "decimal", "double", "float", "list"):
+    if kind.endswith(("int", "integer")) or kind in ("boolean", "decimal", "double", "float"):
         return f"#{number}"
     return f"#{number}::VARCHAR"
 

@@ -19,6 +19,7 @@ from .._core.result import Style, ToolResult
 from .._core.rows import RowsResult, with_distinct_columns
 from .._core.schema import as_sent
 from .._core.tool import Call, Middleware, Run, Tool, Visible
+from .._core.toolkit import Toolkit
 from .._journal.journal import Journal
 from .._journal.store import canonical
 from .store import STORE, Table
@@ -41,11 +42,16 @@ _PARAMETERS = {"type": "object", "properties": {"sql": {"type": "string"}}, "req
 
 class Explorer:
     def __init__(
-        self, prefix: str | None, middleware: tuple[Middleware, ...], visible: Visible | None, style: Style
+        self,
+        toolkit: Toolkit,
+        prefix: str | None,
+        middleware: tuple[Middleware, ...],
+        visible: Visible | None,
+        style: Style,
     ) -> None:
         if find_spec("duckdb") is None:
             raise ImportError("explore needs 'duckdb'. Install toolcrib with its [explore] extra.")
-        self._owner = object()
+        self._toolkit, self._owner = toolkit, object()
         self._seconds = 60.0
         name, hints = exposed_name(prefix, "query_results"), MappingProxyType({"readOnlyHint": True})
         details = name, "query_results", _DESCRIPTION, _PARAMETERS, hints, False
@@ -53,23 +59,23 @@ class Explorer:
             *details, self._query, _middleware=middleware, _style=style, _journal=Journal(), _visible=visible
         )
 
+    def __reduce__(self) -> Any:
+        return getattr, (self._toolkit, "_explorer")
+
     def around(self, tools: Mapping[str, Tool], seconds: float) -> Mapping[str, Tool]:
         """Return the tools with their large results kept, after all their middleware, and with the one that queries."""
         if (name := self._tool.name) in tools:
             raise SelectionError(f"explore adds the tool {name!r}, and there is one already. Exclude that.")
         self._seconds = seconds
+        limits = [limit for tool in tools.values() if (limit := tool._style.limit)]
+        self._tool = replace(self._tool, _style=self._tool._style._replace(limit=min(limits, default=None)))
         keeping = {name: replace(tool, _middleware=(self._keep, *tool._middleware)) for name, tool in tools.items()}
         return MappingProxyType(keeping | {name: self._tool} if tools else {})
 
     async def _keep(self, call: Call, run: Run) -> ToolResult:
         result = await run(call)
         large = len(result.text) > COMFORTABLE_CHARS or result.truncated
-        if (
-            not large
-            or result._summary
-            or call.tool._heart._identify is None
-            or not self._tool.visible_to(call.context)
-        ):
+        if not large or call.tool._heart._identify is None or not self._tool.visible_to(call.context):
             return result
         try:
             async with asyncio.timeout(self._seconds):
@@ -83,6 +89,8 @@ class Explorer:
         if rows is None or len(rows._texts) <= (1 if result.truncated else FIRST_ROWS):
             return result
         identity, name = await _identity(call.tool, call.context), f"result_{token_hex(6)}"
+        if identity != await _identity(call.tool, call.context):
+            raise ToolError("its providers give other values each time, so no query could be known as its caller's")
         outcome, answer = await self._ask("keep", name, await _chunks(rows), [name])
         if outcome != "ok":
             raise ToolError(answer[:200])
@@ -130,25 +138,27 @@ class Explorer:
         tables = {}
         for name in dict.fromkeys(names):
             table = STORE.get(name)
-            if table and table.owner is self._owner and table.tool.visible_to(call.context):
+            hides_enough = table and call.tool._style.hidden <= table.tool._style.hidden
+            if table and table.owner is self._owner and hides_enough and table.tool.visible_to(call.context):
                 with suppress(ToolcribError):
                     if await _identity(table.tool, call.context) == table.identity:
                         tables[name] = table.columns
         return tables
 
-    async def _ask(self, method: str, first: str, data: Any, tables: list[str]) -> tuple[str, Any]:
-        return await workers(os.getpid()).ask(method, first, data, frozenset(tables), self._seconds)
+    async def _ask(self, method: str, name_or_sql: str, data: Any, tables: list[str]) -> tuple[str, Any]:
+        return await workers(os.getpid()).ask(method, name_or_sql, data, frozenset(tables), self._seconds)
 
 
 def _as_rows(result: ToolResult) -> ToolResult | None:
     with suppress(ToolcribError):
-        return result if isinstance(result, RowsResult) else result.with_rows(result.rows)
+        return result if isinstance(result, RowsResult) else result.with_rows(result._listed_rows())
     return None
 
 
 async def _identity(tool: Tool, context: Any) -> bytes:
     assert tool._heart._identify
-    return canonical((await tool._heart._identify(context), str(getattr(context, "user_id", None))))
+    user = context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)
+    return canonical((await tool._heart._identify(context), str(context if isinstance(context, str | int) else user)))
 
 
 async def _chunks(rows: ToolResult) -> list[bytes]:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import msgspec
 
-MOST_WORKERS = 4
+MOST_WORKERS = {"keep": 2, "query": 4}
 IDLE_SECONDS = 300
 
 
@@ -63,10 +63,15 @@ class Worker:
 class Workers:
     def __init__(self) -> None:
         self._idle: list[Worker] = []
-        self._threads = ThreadPoolExecutor(MOST_WORKERS, "toolcrib-explore")
+        # Apart, so that slow queries hold up no other tool's call.
+        self._threads = {
+            method: ThreadPoolExecutor(most, f"toolcrib-{method}") for method, most in MOST_WORKERS.items()
+        }
         atexit.register(self._end, os.getpid())
 
-    async def ask(self, method: str, first: str, data: Any, tables: frozenset[str], seconds: float) -> tuple[str, Any]:
+    async def ask(
+        self, method: str, name_or_sql: str, data: Any, tables: frozenset[str], seconds: float
+    ) -> tuple[str, Any]:
         """Have a worker call a method of its `Engine`, which leaves these tables loaded. Cancelling ends the worker."""
         busy: list[Worker] = []
         cancelled = False
@@ -75,7 +80,7 @@ class Workers:
             busy.append(worker := self._take(tables))
             loaded = bool(tables) and worker.tables == tables
             outcome, answer = (
-                ("died", None) if cancelled else worker.ask(method, (first, None if loaded else data), seconds)
+                ("died", None) if cancelled else worker.ask(method, (name_or_sql, None if loaded else data), seconds)
             )
             busy.clear()
             if outcome == "died" or cancelled:
@@ -86,7 +91,7 @@ class Workers:
             return outcome, answer
 
         try:
-            return await asyncio.wrap_future(self._threads.submit(work))
+            return await asyncio.wrap_future(self._threads[method].submit(work))
         except asyncio.CancelledError:
             cancelled = True
             for worker in list(busy):

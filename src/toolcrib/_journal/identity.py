@@ -43,9 +43,22 @@ def identify(values: Mapping[str, Any], headers: Mapping[str, str]) -> Identity:
                     identity.unsure[key] = {name: claims[name] for name in claims.keys() - _PER_TOKEN}
             elif words & _NAMING and not words & _RENEWABLE and not (is_header and "agent" in words):
                 identity.sure[key] = value
-            elif not (words & _PER_REQUEST or {"request", "id"} <= words or _is_moment(value)):
+            elif not _is_per_request(words, value):
                 (identity.unsure if is_header or words & _RENEWABLE else identity.sure)[key] = value
     return identity
+
+
+def exactly(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return all that may decide what a call can read, such as a role, less what marks one request or token."""
+    kept = {name: value for name, value in values.items() if not _is_per_request(_words(name), value)}
+    claims = {
+        name: {k: v for k, v in found.items() if k not in _PER_TOKEN} for name in kept if (found := _claims(kept[name]))
+    }
+    return kept | claims
+
+
+def _is_per_request(words: set[str], value: Any) -> bool:
+    return bool(words & _PER_REQUEST) or {"request", "id"} <= words or _is_moment(value)
 
 
 def _words(name: str) -> set[str]:

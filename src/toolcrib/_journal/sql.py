@@ -45,6 +45,7 @@ class SqlStore(Store):
     shared = True
 
     def __init__(self, given: str | sa.URL | sa.Engine) -> None:
+        self._given = given
         self._engine = _engine(given).execution_options(isolation_level="AUTOCOMMIT")
         if isinstance(given, str | sa.URL):
             weakref.finalize(self, self._engine.dispose)
@@ -54,6 +55,9 @@ class SqlStore(Store):
         self._first_process = os.getpid()
         self._ready = False
         self._swept = 0.0
+
+    def __reduce__(self) -> Any:
+        return store_at, (self._given,)
 
     async def claim(self, log: Log, decide: Decide, deadline: Deadline) -> Verdict:
         worker = self._worker(os.getpid())

@@ -63,6 +63,9 @@ class MemoryStore(Store):
         self._results: OrderedDict[tuple[str, int], bytes] = OrderedDict()
         self._entries = self._bytes = 0
 
+    def __reduce__(self) -> str:
+        return "MEMORY"  # That of the process which unpickles it.
+
     async def claim(self, log: Log, decide: Decide, deadline: Deadline) -> Verdict:
         with self._lock:
             verdict = decide(self._logs.get(log.id, ()))

@@ -1,7 +1,9 @@
 """One call, from the last middleware to the server and back."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from .._core.adapting import name_of
@@ -9,9 +11,9 @@ from .._core.errors import ArgumentError
 from .._core.result import ToolResult
 from .._core.schema import as_sent, renamed
 from .._core.tool import Call
-from .._journal.identity import Identity, identify
+from .._journal.identity import exactly, identify
 from .._journal.journal import Journal, Outgoing, reading
-from .._wire import tracing
+from .._wire import telemetry
 from .._wire.faults import Rejected
 from .._wire.headers import header
 from .._wire.providers import Values
@@ -23,6 +25,8 @@ from .bindings import BoundTool
 
 if TYPE_CHECKING:
     from .toolkit import MCPTools
+
+_UNTRACED = nullcontext()
 
 
 async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult:
@@ -39,19 +43,24 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         if definition.check:
             definition.check(arguments)
         deadline = Deadline(definition.timeout_seconds or settings.timeout_seconds)
-        providers = (*settings.headers.providers, *tool.providers)
+        providers = (*settings.providers, *tool.providers)
         values = await settings.provide(providers, call.context, deadline) if providers else {}
         request = _request(settings, tool, arguments, values, deadline)
-        request.style = call.tool._style
+        request.style, request.context = call.tool._style, call.context
+        if settings.telemetry.providers:
+            request.params["_meta"] = settings.telemetry.meta(values)
         send = partial(_send, (toolkit._remote or toolkit._opened()).connection, request)
         if not tool.writes:
             return await (reading(call, send()) if call.run_id else send())
         if call.position is None and call.idempotency_key is None:
             return await send()
+        identity = identify({**(request.bound or {}), **(request.secure or {})}, request.headers)
+        if settings.auth:
+            identity.unsure["auth"] = name_of(settings.auth)
         outgoing = Outgoing(
             toolkit._given_name or settings.address.identity,
             arguments,
-            _identity(request),
+            identity,
             deadline,
             send,
             left=request.give_up,
@@ -62,32 +71,30 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         return await journal.write(call, outgoing)
 
 
-async def identity_of(toolkit: "MCPTools", tool: BoundTool, context: Any) -> Identity:
+async def identity_of(toolkit: "MCPTools", tool: BoundTool, context: Any) -> object:
     """Return whom a call with this context would run as."""
     settings, tool = toolkit._settings, toolkit._selection.current(tool)
     deadline = Deadline(settings.timeout_seconds)
     values = await settings.provide((*settings.headers.providers, *tool.providers), context, deadline)
-    return _identity(_request(settings, tool, {}, values, deadline))
-
-
-def _identity(request: Request) -> Identity:
-    identity = identify({**(request.bound or {}), **(request.secure or {})}, request.headers)
-    if auth := request.settings.auth:
-        identity.unsure["auth"] = name_of(auth)
-    return identity
+    request = _request(settings, tool, {}, values, deadline)
+    return [exactly(part or {}) for part in (request.bound, request.secure, request.headers)]
 
 
 async def _send(connection: Connection, request: Request) -> ToolResult:
-    dialect = request.settings.dialect
+    dialect, server, start, failure = request.settings.dialect, request.settings.label, perf_counter(), None
+    traced = not connection.makes_spans and telemetry.is_tracing()
     try:
-        if connection.makes_spans or not tracing.is_on():
-            result: ToolResult = await deliver(connection, request, dialect.read)
-        else:
-            with tracing.call_span(request.settings.label, request.params):
-                result = await deliver(connection, request, dialect.read)
-    except Rejected as error:
-        raise dialect.rejection(request, error) from None
-    return result
+        with telemetry.call_span(server, request.params) if traced else _UNTRACED:
+            try:
+                result: ToolResult = await deliver(connection, request, dialect.read)
+            except Rejected as error:
+                raise dialect.rejection(request, error) from None
+        return result
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        telemetry.measure(server, request.params["name"], perf_counter() - start, failure)
 
 
 def _request(

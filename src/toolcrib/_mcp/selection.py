@@ -74,7 +74,7 @@ class Selection:
         self._confirmation = ConfirmationRule(options.get("require_confirmation", False))
         self._unbound = names("unbound_params", options.get("unbound_params"))
         self._overrides = read_overrides(options.get("overrides"))
-        self._lock = None if (path := options.get("lock")) is None else Lock.read(path)
+        self.lock = None if (path := options.get("lock")) is None else Lock.read(path)
         self._visible, self._identify = visible, identify
         self._settings, self._server = settings, settings.label
         self._prefix, self._middleware, self._journal, self._invoke = prefix, middleware, journal, invoke
@@ -170,6 +170,6 @@ class Selection:
         return (self._include is None or name in self._include) and name not in self._exclude
 
     def _amended(self, tool: Definition) -> Definition:
-        tool = self._lock.applied(tool) if self._lock else tool
+        tool = self.lock.applied(tool) if self.lock else tool
         override = self._overrides.get(tool.name)
         return override.applied(self._server, tool) if override and not tool.barred else tool

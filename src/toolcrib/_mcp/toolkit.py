@@ -71,7 +71,9 @@ class MCPTools(Toolkit):
         middleware = (self._hold, *middleware) if middleware else ()
         calling = Journal.of(options), partial(invoke, self), partial(identity_of, self)
         self._selection = Selection(self._settings, options, prefix, middleware, visible, *calling)
-        self._explorer = Explorer(prefix, middleware, visible, self._settings.style) if options.get("explore") else None
+        self._explorer = (
+            Explorer(self, prefix, middleware, visible, self._settings.style) if options.get("explore") else None
+        )
         self._given_name = options.get("name")
         self._lock = threading.Lock()
         self._remote: Remote | None = None
@@ -114,6 +116,11 @@ class MCPTools(Toolkit):
         params = {"name": name, "arguments": dict(arguments or {})}
         async with self._using() as remote:
             return GetPromptResult.model_validate(await remote.fetch("prompts/get", "name", params, context))
+
+    def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        arguments, options = self._made_with
+        lock = self._selection.lock  # Its file may not be where the copy goes.
+        return arguments, options | {"lock": lock} if lock else options
 
     def _locate(self, address: Address) -> Address:
         return address

@@ -57,8 +57,10 @@ class Lock(msgspec.Struct, forbid_unknown_fields=True):
         return lock
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
+    def read(cls, path: "str | os.PathLike[str] | Self") -> Self:
         """Raises `ValueError` for a file that can't be trusted."""
+        if isinstance(path, cls):  # That of a toolkit which is being copied.
+            return path
         if not isinstance(path, str | os.PathLike):
             raise ValueError("lock must be the path of a file that `toolcrib lock` wrote.")
         label, remedy = f"The lock file {os.fspath(path)}", "Write it again with `toolcrib lock`."

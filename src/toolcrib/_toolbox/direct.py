@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from base64 import b64encode
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -141,7 +142,8 @@ class DirectConnection(Connection):
             params = {**params, "_meta": _META | params["_meta"] if "_meta" in params else _ENCODED_META}
             headers["mcp-method"] = request.method
             if name := params.get("name") or params.get("uri"):
-                headers["mcp-name"] = name if name.isascii() and name.isprintable() else _header_safe(name)
+                plain = name.isascii() and name.isprintable()
+                headers["mcp-name"] = name if plain else f"=?base64?{b64encode(name.encode()).decode()}?="
         url = self.endpoint(request.toolset)
         message = {"jsonrpc": "2.0", "id": next(_ids), "method": request.method, "params": params}
         data = _Body(request, _encode(message))
@@ -172,9 +174,3 @@ async def read_body(reply: aiohttp.ClientResponse, limit: int) -> bytes | bytear
             return chunk
         body += chunk
     return body
-
-
-def _header_safe(name: str) -> str:
-    from mcp.shared.inbound import encode_header_value
-
-    return encode_header_value(name)

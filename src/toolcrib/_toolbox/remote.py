@@ -165,7 +165,7 @@ def _define(entry: dict[str, Any], toolset: str | None) -> Definition:
         required = meta.get("com.google.cloud/authInvoke") or meta.get("toolbox/authInvoke") or ()
         claims = meta.get("com.google.cloud/authParam") or meta.get("toolbox/authParam") or {}
         definition.tokens = tuple(tuple(services) for services in (required, *claims.values()) if services)
-        definition.claimed = claims.keys()
+        definition.claimed = tuple(claims)
     if secure := entry.get("secureInputSchema"):
         definition.secure = {name: name in (secure.get("required") or ()) for name in secure.get("properties") or ()}
     return definition

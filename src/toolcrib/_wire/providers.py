@@ -19,8 +19,8 @@ Values = dict["Provider", Any]
 class Provider:
     """A plain value, or a sync or async callable that takes nothing or the call's context."""
 
-    def __init__(self, label: str, source: Any) -> None:
-        self.label = label
+    def __init__(self, label: str, source: Any, *, optional: bool = False) -> None:
+        self.label, self.optional = label, optional
         self.source = source
         self.varies = callable(source)
         self.blocks = self.varies and not is_async(source)
@@ -58,7 +58,7 @@ async def provide(
                 value = await value
             except Exception as error:
                 problem = describe(error)
-        if problem or (value is None and not optional):
+        if problem or (value is None and not (optional or provider.optional)):
             raise provider.failure(problem or "gave None", context)
         values[provider] = value
     return values

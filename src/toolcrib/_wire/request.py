@@ -38,6 +38,7 @@ class Request:
     bound: Mapping[str, Any] | None = None
     secure: Mapping[str, Any] | None = None
     style: Style = _PLAIN
+    context: Any = None
     sent: bool = field(default=False, init=False)
     abandoned: bool = field(default=False, init=False)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from ssl import SSLContext
@@ -15,6 +15,7 @@ from .._core.result import Style
 from .address import Address, Http
 from .headers import Headers
 from .providers import Provider, Values, provide
+from .telemetry import Attributes
 
 if TYPE_CHECKING:
     from .dialects.base import Dialect
@@ -44,6 +45,8 @@ class WireOptions(Limits, total=False):
     header_provider: Any
     auth: Any
     ssl_context: SSLContext | None
+    telemetry_attributes: Mapping[str, Any] | None
+    elicitation_handler: Callable[[Any, Any], Any] | None
 
 
 class Deadline:
@@ -73,6 +76,11 @@ class Settings:
             raise ValueError("ssl_context must be an ssl.SSLContext, and needs a url.")
         fixed = {**(http.headers if http else {}), **(headers or {})}
         self.headers = Headers(self.label, fixed, options.get("header_provider"))
+        self.telemetry = Attributes(self.label, options.get("telemetry_attributes"))
+        self.providers = (*self.headers.providers, *self.telemetry.providers)  # Those of every call.
+        self.elicitation_handler = handler = options.get("elicitation_handler")
+        if handler is not None and (not callable(handler) or options.get("session")):
+            raise ValueError("elicitation_handler must be a function. A session of your own has its own.")
         self.personal = bool(self.headers.providers or self.auth or options.get("session"))
         self.timeout_seconds = _positive(options, "timeout_seconds", 60)
         # Starting a process or waiting for a person to log in takes longer than a listing.

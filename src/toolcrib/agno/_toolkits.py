@@ -1,9 +1,10 @@
 """`MCPTools` and `MCPToolbox`, with the signatures of Agno's."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec
 
 from toolbox_core import ToolboxClient
@@ -22,6 +23,17 @@ from ._function import callers
 
 P = ParamSpec("P")
 
+# Agno's options that have no counterpart, with their defaults and what to do in their place.
+_REFUSED = {
+    "enable_tasks": (False, "It calls a tool directly, so give a slow one timeout_seconds."),
+    "task_timeout_seconds": (300, "Use timeout_seconds."),
+    "timeout": (None, "Use timeout_seconds."),
+    "pause_on_elicitation": (False, "Use elicitation_handler, or require_confirmation to pause the run."),
+    "tools": (None, "Put them in the agent's tools, beside this toolkit."),
+    "async_tools": (None, "Put them in the agent's tools, beside this toolkit."),
+    "auto_register": (True, "Choose tools with include_tools."),
+}
+
 
 class MCPTools(AgnoToolkit):
     """One MCP server's tools. It takes the options of `toolcrib.MCPTools` and those of Agno's `Toolkit`.
@@ -33,12 +45,17 @@ class MCPTools(AgnoToolkit):
     toolkit: toolkit.MCPTools
 
     def __init__(self, command: Command | None = None, *, client: Any = None, **options: Any) -> None:
+        for name, (default, instead) in _REFUSED.items():
+            if options.pop(name, default) != default:
+                raise ValueError(f"toolcrib has no {name}. {instead}")
         for_agno: Any = {name: options.pop(name) for name in AgnoOptions.__annotations__ if name in options}
         if hasattr(options.get("server_params"), "url"):
             options.pop("url", None)  # Agno takes both, and uses this one's.
         made_from = command, {name: value for name, value in options.items() if value is not None}, for_agno
         if callable(provider := options.get("header_provider")):
             options["header_provider"] = _header_provider(provider)
+        if callable(handler := options.get("elicitation_handler")):
+            options["elicitation_handler"] = partial(_elicit, handler)
         if (excluded := options.get("exclude_tools")) is not None:
             excluded = options["exclude_tools"] = list(names("exclude_tools", excluded))
         super().__init__(self._neutral(command=command, **options), **for_agno)
@@ -120,3 +137,16 @@ def _header_provider(source: Any) -> Any:
             return await start(context)
 
     return provide_async if is_async(source) else provide
+
+
+async def _elicit(handler: Any, question: Any, context: Any) -> Any:
+    """Call a handler by Agno's rules, which are FastMCP's with an optional `run_context`."""
+    from fastmcp.client.elicitation import create_elicitation_callback
+
+    more = {"run_context": context} if "run_context" in list(inspect.signature(handler).parameters)[4:] else {}
+
+    async def answer(*four: Any) -> Any:
+        said = handler(*four, **more) if is_async(handler) else await asyncio.to_thread(handler, *four, **more)
+        return await said if inspect.isawaitable(said) else said
+
+    return await create_elicitation_callback(answer)(context, question)

@@ -1,5 +1,10 @@
 """Serve functions, toolkits, agents, workflows and prompts over MCP."""
 
+from .._core.versions import needs_mcp_2
+
+needs_mcp_2("MCPServer")
+
+# ruff: noqa: E402
 from ._functions import Context
 from ._http import App
 from ._login import JWTVerifier

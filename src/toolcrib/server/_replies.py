@@ -72,8 +72,9 @@ def reply_with(said: Answer, *, to_toolcrib: bool = False) -> types.CallToolResu
     if result is None:
         return failure(said.text, unknown=isinstance(said.error, OutcomeUnknownError))
     reply = types.CallToolResult(content=[types.TextContent(text=said.text)])
-    if isinstance(result, RowsResult) and to_toolcrib:
-        reply.meta = {ROWS: result._shown(), REPLAYED: result.replayed, SUMMARY: result._summary}
+    if to_toolcrib and (isinstance(result, RowsResult) or result._summary):
+        rows = result if isinstance(result, RowsResult) else result.with_rows(result.rows)
+        reply.meta = {ROWS: rows._shown(), REPLAYED: result.replayed, SUMMARY: result._summary}
     if isinstance(result, BlockResult):
         reply.content += result.media
         reply.structured_content = (

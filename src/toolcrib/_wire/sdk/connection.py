@@ -56,13 +56,13 @@ class SdkConnection(Connection):
 
     async def send(self, request: Request) -> Any:
         try:
-            return await run_on(background(), self._send(request))
+            return await run_on(background(), self._send(request, asyncio.get_running_loop()))
         except asyncio.CancelledError:
             if request.sent and self._settings.dialect.serial_on_pipe and isinstance(self._settings.address, Stdio):
                 self.reset()  # Later requests would wait for the one that can't be cancelled.
             raise
 
-    async def _send(self, request: Request) -> Any:
+    async def _send(self, request: Request, loop: asyncio.AbstractEventLoop) -> Any:
         self._leave_parents_sessions()
         async with self._turns.of(request):
             session = self._session_for(request)
@@ -71,7 +71,12 @@ class SdkConnection(Connection):
                 self.server_name, dialect = _name_of(client), self._settings.dialect
                 forgetful = not dialect.has_sessions and self.server_name == dialect.name  # A gateway may not be.
                 self._per_user = session.http is not None and session.http.stateful and not forgetful
-                return await ask(client, request, session)
+                session.attempts.append(attempt := Attempt(request.headers, request.method))
+                attempt.caller = request.context, loop
+                try:
+                    return await ask(client, request, attempt, session)
+                finally:
+                    session.attempts.remove(attempt)
 
     def _session_for(self, request: Request) -> Session:
         toolset = request.toolset if isinstance(self._settings.address, Http) else None
@@ -118,19 +123,18 @@ class BorrowedConnection(Connection):
 
     async def send(self, request: Request) -> Any:
         self.server_name = _name_of(self._session)
-        return await run_on(self._loop, ask(self._session, request))
+        return await run_on(self._loop, ask(self._session, request, Attempt(request.headers)))
 
 
 def _name_of(client: Any) -> str | None:
     return client.server_info.name if client.server_info else None
 
 
-async def ask(client: Any, request: Request, session: Session | None = None) -> Any:
+async def ask(client: Any, request: Request, attempt: Attempt, session: Session | None = None) -> Any:
     """Make one attempt on a `Client` or `ClientSession`, and turn the SDK's exceptions into faults."""
     request.sent = True
     if request.abandoned:
         raise Unusable("was not asked")
-    attempt = Attempt(request.headers, request.method)
     token = current_attempt.set(attempt)
     try:
         with attempt.waiting:
@@ -156,12 +160,16 @@ async def ask(client: Any, request: Request, session: Session | None = None) -> 
 async def _answer(client: Any, request: Request) -> Any:
     method, params = request.method, request.params
     if method == "tools/call" and not request.settings.dialect.raw_calls:
-        result = await client.call_tool(params["name"], params["arguments"])
+        result = await client.call_tool(params["name"], params["arguments"], meta=params.get("_meta"))
         _check_size(request, (getattr(block, "text", "") or getattr(block, "data", "") for block in result.content))
         return result
     kind = _NamedRequest if method == "groups/get" else _RawRequest
     session = client.session if isinstance(client, Client) else client
-    result = await session.send_request(kind(method=method, params=params), _UNPARSED)
+    if method == "tools/call" and request.settings.elicitation_handler and not request.secure:
+        answered = await client.call_tool(params["name"], params["arguments"], meta=params.get("_meta"))
+        result = answered.model_dump(mode="json", by_alias=True, exclude_none=True)
+    else:
+        result = await session.send_request(kind(method=method, params=params), _UNPARSED)
     if method != "tools/call":
         return {**result, "tools": result[UNCHECKED]} if UNCHECKED in result else result
     encoded = msgspec.json.encode(result)

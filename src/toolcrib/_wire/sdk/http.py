@@ -46,6 +46,7 @@ class Attempt:
         self.posts: list[anyio.CancelScope] = []
         self.odd_reply: Fault | None = None
         self.finished = False
+        self.caller: tuple[Any, asyncio.AbstractEventLoop] | None = None  # Its context, and its loop.
 
     def fail(self, fault: Fault) -> None:
         """Record the first fault, and stop the caller waiting for a reply that won't come."""

@@ -22,6 +22,7 @@ from ..faults import Denied, Fault, NoAnswer, NotRun, Rejected, TooLarge, Unusab
 from ..settings import Deadline, Settings
 from .http import Attempt, HttpClient, current_attempt
 from .process import Process
+from .questions import put
 
 UNCHECKED = "toolcrib/tools"
 
@@ -34,6 +35,7 @@ class Session:
         self._settings = settings
         self._toolset = toolset
         self._users = 0
+        self.attempts: list[Attempt] = []  # Those in flight.
         self._client: Client | None = None
         self.http: HttpClient | None = None
         address = settings.address
@@ -110,6 +112,7 @@ class Session:
                         cache=None,  # It ignores headers, and would keep a listing for five minutes.
                         validate_tool_results=False,
                         middleware=[_spare_tools],
+                        elicitation_callback=self._elicit if settings.elicitation_handler else None,
                     ) as self._client:
                         handshake.finished, handshake.odd_reply = True, None
                         self._settled.set()
@@ -124,6 +127,13 @@ class Session:
             self._end = handshake.fault or self._end
             self.retired = True
             self._settled.set()
+
+    async def _elicit(self, context: object, params: Any) -> Any:
+        # In the older protocol a question does not say which call it is about, so only a call that is alone has it.
+        alone = self.attempts[0].caller if len(self.attempts) == 1 else None
+        caller = current_attempt.get(self._handshake).caller or alone or (None, asyncio.get_running_loop())
+        assert self._settings.elicitation_handler
+        return await put(self._settings.elicitation_handler, params, *caller)
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         address, limit = self._settings.address, self._settings.max_response_bytes

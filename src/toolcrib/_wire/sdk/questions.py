@@ -1,0 +1,34 @@
+"""A server's questions for the user (elicitation), put to the `elicitation_handler`."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from inspect import isawaitable
+from typing import Any
+
+from mcp_types import ElicitResult
+
+from ..._core.errors import describe
+from ..._core.loops import run_on
+from ..providers import is_async
+
+logger = logging.getLogger("toolcrib")
+
+
+async def put(
+    handler: Callable[..., Any], question: Any, context: Any, loop: asyncio.AbstractEventLoop
+) -> ElicitResult:
+    """Only `True`, a mapping or a result that says so is a yes."""
+
+    async def ask() -> Any:
+        said = handler(question, context) if is_async(handler) else await asyncio.to_thread(handler, question, context)
+        return await said if isawaitable(said) else said
+
+    try:
+        said = await run_on(loop, ask())
+        if said is True or isinstance(said, Mapping):
+            return ElicitResult(action="accept", content={} if said is True else dict(said))
+        return said if isinstance(said, ElicitResult) else ElicitResult(action="decline")
+    except Exception as error:
+        logger.warning("elicitation_handler %s, so the question was cancelled.", describe(error))
+        return ElicitResult(action="cancel")

@@ -1,0 +1,97 @@
+"""A toolkit as a toolset for Google's Agent Development Kit."""
+
+from base64 import b64decode
+from collections import OrderedDict
+from typing import Any
+
+from ._core.adapting import NO_ARGUMENTS, REJECTED, answer, check_toolkit, offered, ready_for, remember
+from ._core.carrying import carrying
+from ._core.errors import ToolcribError, needs_extra
+from ._core.schema import copied
+from ._core.tool import Position, Tool
+from ._core.toolkit import Derived, Toolkit
+
+with needs_extra("adk"):
+    from google.adk.agents.readonly_context import ReadonlyContext
+    from google.adk.tools.base_tool import BaseTool
+    from google.adk.tools.base_toolset import BaseToolset
+    from google.adk.tools.tool_context import ToolContext
+    from google.genai import types
+
+__all__ = ["as_toolset"]
+
+
+def as_toolset(toolkit: Toolkit) -> BaseToolset:
+    """Return a toolset for `LlmAgent(tools=[...])`. Providers get each call's `ToolContext`."""
+    check_toolkit(toolkit)
+    return ToolcribToolset(toolkit)
+
+
+class ToolcribToolset(BaseToolset):
+    """It holds nothing open, since `AgentTool` closes a toolset after each call, even under another run."""
+
+    def __init__(self, toolkit: Toolkit) -> None:
+        super().__init__(disable_invocation_cache=True)
+        self._toolkit = toolkit
+        self._failures: OrderedDict[str, ToolcribError] = OrderedDict()
+        self._tools = Derived.for_each_tool(toolkit, ToolcribTool)
+
+    async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
+        run_id = readonly_context.invocation_id if readonly_context else None
+        try:
+            await ready_for(self._toolkit, run_id)
+            offered(self._toolkit)
+        except ToolcribError as error:
+            if run_id:
+                remember(self._failures, run_id, error, 1000)
+            raise
+        return [tool for tool in self._tools.get().values() if tool.tool.visible_to(readonly_context)]
+
+    async def process_llm_request(self, *, tool_context: ToolContext, llm_request: Any) -> None:
+        # ADK only logs an error from `get_tools`, and would have the model answer without them.
+        if failure := self._failures.pop(tool_context.invocation_id, None):
+            raise failure
+
+    def __reduce__(self) -> Any:
+        return as_toolset, (self._toolkit,)
+
+
+class ToolcribTool(BaseTool):
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(name=tool.name, description=tool.description)
+        self.tool = tool
+
+    def _get_declaration(self) -> types.FunctionDeclaration:
+        schema = copied(self.tool.parameters)
+        return types.FunctionDeclaration(name=self.name, description=self.description, parameters_json_schema=schema)
+
+    async def check_require_confirmation(self, args: dict[str, Any], tool_context: ToolContext) -> bool:
+        if tool_context.tool_confirmation is not None:  # An answer is heeded even if a predicate would no longer ask.
+            return True
+        return self.tool.needs_confirmation(args, context=tool_context, run_id=tool_context.invocation_id)
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        tool, decision = self.tool, tool_context.tool_confirmation
+        if not (args or tool.read_only) and tool.parameters["properties"]:  # ADK reads broken JSON as no arguments.
+            return {"error": f"Error: {NO_ARGUMENTS}"}
+        if decision is None and await self.check_require_confirmation(args, tool_context):
+            tool_context.request_confirmation(hint=f"{self.name} needs approval.")
+            tool_context.actions.skip_summarization = True
+            return {"error": "This call is waiting for a person's approval."}
+        if decision is not None and not decision.confirmed:
+            return {"error": REJECTED}
+        position = None if tool.read_only else _position(tool_context)
+        said = await answer(tool, args, context=tool_context, run_id=tool_context.invocation_id, position=position)
+        if said.failed:
+            return {"error": said.text}
+        text, images, _ = said.for_chat()
+        parts = [types.Part.from_bytes(data=b64decode(data), mime_type=kind) for kind, data, _ in images]
+        return carrying({"result": text, **{f"image_{n}": part for n, part in enumerate(parts, 1)}}, said.result)
+
+
+def _position(context: ToolContext) -> Position:
+    """A call belongs to the model's turn that asked for it. The session shows which other turns that model knows of."""
+    run, call_id = context.invocation_id, context.function_call_id
+    turns = [event for event in context.session.events if event.invocation_id == run and event.get_function_calls()]
+    asking = next((e.id for e in reversed(turns) if any(call.id == call_id for call in e.get_function_calls())), "")
+    return Position(f"{run} {context.agent_name}", asking, call_id and f"{asking} {call_id}", [e.id for e in turns])
