@@ -50,6 +50,7 @@ def main():
     if options.chart and not chosen >= {"calls", "connects"}:
         parser.error("--chart needs the parts calls and connects")
     os.environ.update(AGNO_TELEMETRY="false", OPENAI_AGENTS_DISABLE_TRACING="1", FASTMCP_CHECK_FOR_UPDATES="off")
+    os.environ.update(NO_GCE_CHECK="true")
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     with servers() as running:

@@ -74,13 +74,45 @@ async def _openai_agents(url, ours):
         yield call
 
 
+@asynccontextmanager
+async def _adk(url, ours):
+    from google.adk.agents import InvocationContext, LlmAgent
+    from google.adk.sessions import InMemorySessionService
+    from google.adk.tools import ToolContext
+    from toolbox_adk import ToolboxToolset
+
+    from toolcrib.adk import as_toolset
+
+    sessions = InMemorySessionService()
+    session = await sessions.create_session(app_name="bench", user_id="-")
+    run = InvocationContext(session_service=sessions, invocation_id="1", agent=LlmAgent(name="bench"), session=session)
+    context = ToolContext(run, function_call_id="1")
+    toolset = as_toolset(MCPToolbox(url, "bench")) if ours else ToolboxToolset(url, toolset_name="bench")
+    tools = {tool.name: tool for tool in await toolset.get_tools()}
+    yield lambda tool, n: tools[tool].run_async(args={"n": n}, tool_context=context)
+    await toolset.close()
+
+
+@asynccontextmanager
+async def _llamaindex(url, ours):
+    from toolbox_llamaindex import ToolboxClient
+
+    from toolcrib.llamaindex import as_tools
+
+    async with MCPToolbox(url, "bench") if ours else ToolboxClient(url) as source:
+        tools = {t.metadata.name: t for t in (as_tools(source) if ours else await source.aload_toolset("bench"))}
+        yield lambda tool, n: tools[tool].acall(n=n)
+
+
 async def frameworks(servers, scale):
     url = servers.small.url
-    for work, opener in [
-        ("Agno", _agno),
-        ("Pydantic AI", _pydantic_ai),
-        ("LangChain", _langchain),
-        ("OpenAI Agents SDK", _openai_agents),
+    for work, opener, rival in [
+        ("Agno", _agno, "its own MCP tools"),
+        ("Pydantic AI", _pydantic_ai, "its own MCP tools"),
+        ("LangChain", _langchain, "its own MCP tools"),
+        ("OpenAI Agents SDK", _openai_agents, "its own MCP tools"),
+        ("Google ADK", _adk, "toolbox-adk"),
+        ("LlamaIndex", _llamaindex, "toolbox-llamaindex"),
     ]:
-        async for line in pair(work, {"toolcrib": opener(url, True), "its own MCP tools": opener(url, False)}, scale):
+        async for line in pair(work, {"toolcrib": opener(url, True), rival: opener(url, False)}, scale):
             yield line

@@ -289,7 +289,7 @@ def test_loops_come_and_go_with_no_warning_and_the_process_exits(lab):
     addresses = json.dumps({way: lab.address(way) for way in ("direct", "sse", "stdio")})
     command = [sys.executable, "-W", "error", "-c", PROGRAM, addresses]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
-    assert (done.stdout, done.stderr) == ("done\n", "")
+    assert (done.stdout, done.stderr) == ("done\n", ""), done.stderr
 
 
 @pytest.mark.parametrize("way", ["direct", "sse", "stdio"])

@@ -71,7 +71,7 @@ def _declare(command: str, summary: str, *options: str, **settings: Any) -> None
     # Typer reads a command's options from its function's signature.
     taken = {name: kind for name, kind in Options.__annotations__.items() if name in options}
     start.__annotations__ = {"context": typer.Context, **taken}
-    keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=getattr(Options, name)) for name in taken]
+    keywords = [Parameter(n, Parameter.KEYWORD_ONLY, default=getattr(Options, n), annotation=taken[n]) for n in taken]
     vars(start)["__signature__"] = Signature([Parameter("context", Parameter.KEYWORD_ONLY), *keywords])
     epilog = "In the VALUE or TOKEN of an option, ${NAME} is read from the environment."
     app.command(command, help=summary, epilog=epilog, **settings)(start)

@@ -124,7 +124,7 @@ async def call(given: Options) -> None:
     if not words:
         raise ValueError("Give a URL and a tool: toolcrib call URL TOOL [NAME=VALUE]...")
     if given.json + given.text + given.csv > 1:
-        raise ValueError("Give --json or --text or --csv, not several.")
+        raise ValueError("Give --json or --text, not both, and neither with --csv.")
     name, texts = words[0], pairs("argument", words[1:])
     async with _connected(given) as toolkit:
         tool = toolkit._find(name)

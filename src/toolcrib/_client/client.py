@@ -169,7 +169,7 @@ class MCPClient(Toolkit):
         return await (await self._server(server)).get_prompt(name, arguments, context=context)
 
     def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        arguments, options = self._made_with
+        arguments, options = super()._recipe()
         return (dict(self._servers), *arguments[1:]), {k: v for k, v in options.items() if k != "servers"}
 
     def _parts(self) -> list[Toolkit]:

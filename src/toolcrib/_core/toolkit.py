@@ -23,11 +23,11 @@ T = TypeVar("T")
 class Shared(AbstractAsyncContextManager[Any]):
     """Works in `with` as it does in `async with`, and is pickled and deep-copied as the options that made it."""
 
-    _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _made_with: Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         made = super().__new__(cls)
-        made._made_with = arguments, options
+        made._made_with = lambda: (arguments, options)  # Its `repr` shows no secret.
         return made
 
     def __enter__(self) -> Self:
@@ -53,7 +53,7 @@ class Shared(AbstractAsyncContextManager[Any]):
         return twin
 
     def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return self._made_with
+        return self._made_with()
 
 
 def _deep(value: Any, memo: dict[int, Any]) -> Any:

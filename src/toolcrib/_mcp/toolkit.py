@@ -118,7 +118,7 @@ class MCPTools(Toolkit):
             return GetPromptResult.model_validate(await remote.fetch("prompts/get", "name", params, context))
 
     def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        arguments, options = self._made_with
+        arguments, options = super()._recipe()
         lock = self._selection.lock  # Its file may not be where the copy goes.
         return arguments, options | {"lock": lock} if lock else options
 
