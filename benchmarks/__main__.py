@@ -6,7 +6,7 @@ import logging
 import os
 import warnings
 
-from benchmarks import explore, frameworks, interfaces, journals, peers, policy, report
+from benchmarks import explore, frameworks, interfaces, journals, peers, policy, report, runs
 from benchmarks.server import servers
 
 PEERS = [peers.calls, peers.concurrency, peers.connects, peers.users, peers.large, peers.tokens, peers.shapes]
@@ -27,6 +27,7 @@ async def measure(running, chosen, scale):
     for parts, header, row in [
         (PEERS, report.peer_header, report.peer_row),
         (PAIRS, report.pair_header, report.pair_row),
+        ([runs.runs], report.run_header, report.run_row),
     ]:
         if parts := [part for part in parts if part.__name__ in chosen]:
             print(f"\n{header()}")
@@ -38,7 +39,7 @@ async def measure(running, chosen, scale):
 
 
 def main():
-    names = [part.__name__ for part in PEERS + PAIRS]
+    names = [part.__name__ for part in [*PEERS, *PAIRS, runs.runs]]
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(names)}; by default all")
     parser.add_argument("--quick", action="store_true", help="take a fifth of the samples")

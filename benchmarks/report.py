@@ -32,6 +32,17 @@ def pair_row(work, unit, figures):
     return _row(work, figure(ours), *(rest or ["", "", ""]))
 
 
+def run_header():
+    titles = "Whole run", "Idle tools (ms)", "toolcrib (ms)", "Its own MCP tools (ms)", "Our share of their overhead"
+    return _row(*titles) + "\n|---|" + "--:|" * 4
+
+
+def run_row(work, unit, figures):
+    idle, ours, theirs = (figures[side] for side in ("idle", "ours", "theirs"))
+    share = f"{max(ours - idle, 0) / (theirs - idle):.2f}" if theirs > idle else ""
+    return _row(work, *map(figure, (idle, ours, theirs)), share)
+
+
 def chart(lines, path):
     from matplotlib.figure import Figure
 

@@ -43,6 +43,9 @@ def fillers(count):
     return [*tools, *(toolset(f"set-{n // 10}", *names[n : n + 10]) for n in range(0, count, 10))]
 
 
+BIG = [*fillers(1003), *(toolset(f"size-{size}", *(f"tool-{n}" for n in range(size))) for size in (10, 120, 1000))]
+
+
 @contextmanager
 def servers():
     """Yield the hotel stack, and three Toolbox servers on its database: `small`, `big` and `huge`."""
@@ -54,5 +57,5 @@ def servers():
             (Path(folder) / name).mkdir()
             return lab(Path(folder) / name, stack.postgres.env, entries, args=["--log-level=error"])
 
-        with start("small", MAIN) as small, start("big", fillers(1003)) as big, start("huge", fillers(5000)) as huge:
+        with start("small", MAIN) as small, start("big", BIG) as big, start("huge", fillers(5000)) as huge:
             yield SimpleNamespace(hotel=stack, small=small, big=big, huge=huge)

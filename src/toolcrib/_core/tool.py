@@ -218,7 +218,7 @@ class Tool:
 
     @property
     def _always_asks(self) -> bool:
-        return any(tool._asks is True for tool in self._layers)
+        return self._asks is True or (self._inner is not None and self._inner._always_asks)
 
     @property
     def _heart(self) -> "Tool":

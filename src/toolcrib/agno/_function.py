@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial, wraps
+from inspect import signature
 from typing import Any
 
 from agno.agent import Agent
@@ -122,6 +123,8 @@ class Runner:
         if not self.tool.read_only:
             options["position"] = outer._replace(call=name_of(fc)) if outer else run.position(fc, context, agent, team)
         return "" if asked and asked.text == "" and not arguments else respelt(function, arguments, asked)
+
+    vars(call)["__signature__"] = signature(call)  # Agno asks for it again for each tool of each run.
 
     @wraps(call)
     def call_sync(self, /, **arguments: Any) -> Any:
