@@ -1,7 +1,8 @@
 """A toolkit as a toolset for Google's Agent Development Kit."""
 
 from base64 import b64decode
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 from ._core.adapting import NO_ARGUMENTS, REJECTED, answer, check_toolkit, offered, ready_for, remember
@@ -13,12 +14,15 @@ from ._core.toolkit import Derived, Toolkit
 
 with needs_extra("adk"):
     from google.adk.agents.readonly_context import ReadonlyContext
+    from google.adk.events import Event
     from google.adk.tools.base_tool import BaseTool
     from google.adk.tools.base_toolset import BaseToolset
     from google.adk.tools.tool_context import ToolContext
     from google.genai import types
 
 __all__ = ["as_toolset"]
+
+_shown: OrderedDict[str, Counter[str]] = OrderedDict()  # The calls in each agent's last request to its model.
 
 
 def as_toolset(toolkit: Toolkit) -> BaseToolset:
@@ -45,15 +49,18 @@ class ToolcribToolset(BaseToolset):
             if run_id:
                 remember(self._failures, run_id, error, 1000)
             raise
-        return [tool for tool in self._tools.get().values() if tool.tool.visible_to(readonly_context)]
+        tools = (tool for tool in self._tools.get().values() if self._is_tool_selected(tool, readonly_context))
+        return [tool for tool in tools if tool.tool.visible_to(readonly_context)]
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: Any) -> None:
         # ADK only logs an error from `get_tools`, and would have the model answer without them.
         if failure := self._failures.pop(tool_context.invocation_id, None):
             raise failure
+        _shown.pop(_scope(tool_context), None)
+        remember(_shown, _scope(tool_context), _calls(llm_request.contents), 1000)
 
     def __reduce__(self) -> Any:
-        return as_toolset, (self._toolkit,)
+        return as_toolset, (self._toolkit,), {key: getattr(self, key) for key in ("tool_filter", "tool_name_prefix")}
 
 
 class ToolcribTool(BaseTool):
@@ -90,8 +97,32 @@ class ToolcribTool(BaseTool):
 
 
 def _position(context: ToolContext) -> Position:
-    """A call belongs to the model's turn that asked for it. The session shows which other turns that model knows of."""
-    run, call_id = context.invocation_id, context.function_call_id
-    turns = [event for event in context.session.events if event.invocation_id == run and event.get_function_calls()]
+    """A call belongs to the model's turn that asked for it. A retry's model is shown none of the turns before."""
+    scope, call_id = _scope(context), context.function_call_id
+    turns = [e for e in context.session.events if e.invocation_id == context.invocation_id and e.get_function_calls()]
     asking = next((e.id for e in reversed(turns) if any(call.id == call_id for call in e.get_function_calls())), "")
-    return Position(f"{run} {context.agent_name}", asking, call_id and f"{asking} {call_id}", [e.id for e in turns])
+    others = [turn for turn in reversed(turns) if turn.id != asking and turn.author == context.agent_name]
+    shown = _shown.get(scope)
+    unseen = [] if shown is None else _not_among(others, shown.copy())
+    earlier = [turn.id for turn in others if turn not in unseen]
+    # A loop whose agent is shown no history looks just like a retry.
+    return Position(scope, asking, call_id and f"{asking} {call_id}", earlier, sure=not unseen)
+
+
+def _scope(context: ToolContext) -> str:
+    return f"{context.invocation_id} {context.agent_name}"
+
+
+def _calls(contents: Iterable[Any]) -> Counter[str]:
+    """They are known by their arguments, since ADK takes the ids out of a request."""
+    calls = (part.function_call for content in contents for part in content.parts or () if part.function_call)
+    return Counter(repr((call.name, call.args)) for call in calls if call.name != "adk_request_confirmation")
+
+
+def _not_among(turns: list[Event], shown: Counter[str]) -> list[Event]:
+    unseen = []
+    for turn in turns:
+        if (calls := _calls([turn.content])) - shown:
+            unseen.append(turn)
+        shown -= calls
+    return unseen

@@ -2,9 +2,10 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from inspect import isawaitable
 from secrets import token_hex
 from typing import Any
 
@@ -36,10 +37,11 @@ with needs_extra("llamaindex"):
     from llama_index.core.tools import AsyncBaseTool, ToolMetadata, ToolOutput
     from llama_index.core.workflow import Context, HumanResponseEvent, InputRequiredEvent, WorkflowRuntimeError
     from llama_index_instrumentation.dispatcher import active_instrument_tags
+    from workflows.runtime.types.results import WaitingForEvent
 
 __all__ = ["as_retriever", "as_tools"]
 
-Reader = Callable[[Context], Awaitable[Any]]
+Reader = Callable[[Context], Any]
 
 _KEY = "toolcrib"
 
@@ -112,62 +114,74 @@ class ToolcribTool(AsyncBaseTool):
 
     async def _answer(self, arguments: dict[str, Any], workflow: Context | None, context: Any) -> Answer:
         tool = self.tool
-        if workflow is None:
-            asks = tool.needs_confirmation(arguments)
-            return Answer(f"Error: {NOBODY_TO_ASK}") if asks else await answer(tool, arguments)
-        if await _is_cut_short(workflow, tool, arguments):
+        if workflow is None or not (written := await _written(workflow, tool.name)):
+            # Code made this call. A pause would run its step again, with every call before this one.
+            if tool.needs_confirmation(arguments, context=context, run_id=_stretch()):
+                return Answer(f"Error: {NOBODY_TO_ASK}")
+            position = None
+            if workflow is not None:
+                position = Position(repr((_stretch(), arguments)), str(workflow.retry_info().retry_number))
+            return await answer(tool, arguments, context=context, run_id=_stretch(), position=position)
+        if tool.parameters["properties"] and not any(_is_whole(each, tool, arguments) for each in written):
             return Answer(f"Error: {CUT_SHORT if arguments else NO_ARGUMENTS}")
         async with attached(workflow.store, asyncio.Lock):
-            run = _Run(**await workflow.store.get(_KEY, default={}))
+            run = await _Run.of(workflow)
             try:
                 approved = await run.approves(workflow, tool, arguments, context)
             finally:
                 await workflow.store.set(_KEY, vars(run))
-        position = Position(run.id, run.stretches[-1], earlier=run.stretches)
-        return (
-            await answer(tool, arguments, context=context, run_id=run.id, position=position)
-            if approved
-            else Answer(REJECTED)
-        )
+        if not approved:
+            return Answer(REJECTED)
+        position = Position(run.stretches[0], run.stretches[-1], earlier=run.stretches)
+        return await answer(tool, arguments, context=context, run_id=run.stretches[0], position=position)
 
 
 @dataclass
 class _Run:
-    """What is kept in a workflow's store, and so outlasts a pause.
+    """What is kept in an agent's store, and so outlasts a pause.
 
     Attributes:
         stretches: LlamaIndex's id for the run's start, and for each resume from a stored context.
+        turn: Tells the model's turn that has the `questions` from that of a later message.
         questions: The open ones by id, each with its waiter's id and the stretch that last asked it.
     """
 
-    id: str = ""
     stretches: list[str] = field(default_factory=list)
+    turn: str = ""
     questions: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @classmethod
+    async def of(cls, workflow: Context) -> "_Run":
+        run, stretch = cls(**await workflow.store.get(_KEY, default={})), _stretch() or ""
+        turn = digest(repr([await workflow.store.get(key, default=None) for key in ("user_msg_str", "num_iterations")]))
+        if stretch not in run.stretches:
+            resumed = run.questions and run.turn == turn
+            run = replace(run, stretches=[*run.stretches, stretch]) if resumed else cls([stretch])
+        run.turn = turn
+        return run
 
     async def approves(self, workflow: Context, tool: Tool, arguments: dict[str, Any], context: Any) -> bool:
         """Return whether a call may run, or pause its step, which starts again when there is an answer.
 
         A tool is told no call id, so a step can't find its own question. Among identical calls, any answer will do.
         """
-        stretch, call = _stretch() or "", digest(repr((tool.name, arguments)))
+        stretch, call = self.stretches[-1], digest(repr((tool.name, arguments)))
         asked = [question for question in self.questions if question.startswith(call)]
-        if stretch not in self.stretches:
-            self.id, self.stretches = (self.id, [*self.stretches, stretch]) if self.questions else (stretch, [stretch])
         for question in asked:
-            with suppress(Exception):  # It has no answer yet.
+            with suppress(WaitingForEvent):
                 reply = await self._wait(workflow, question)
                 if reply.get("id") == question:
                     del self.questions[question]
                     return reply.get("approved") is True
                 # Just after a restore, LlamaIndex hands one answer to every waiter. So this is asked again.
                 self.questions[question] = {"waiter": token_hex(8), "stretch": ""}
-        if not (asked or tool.needs_confirmation(arguments, context=context, run_id=self.id)):
+        if not (asked or tool.needs_confirmation(arguments, context=context, run_id=self.stretches[0])):
             return True
         question = next((q for q in asked if self.questions[q]["stretch"] != stretch), f"{call}-{token_hex(8)}")
         self.questions.setdefault(question, {"waiter": question})["stretch"] = stretch
         details: Any = {"id": question, "name": tool.name, "args": arguments, "prefix": f"{tool.name} needs approval."}
         await self._wait(workflow, question, InputRequiredEvent(**details))
-        return False  # Not reached, since waiting raises.
+        raise AssertionError("A question that has just been asked has no answer.")
 
     async def _wait(self, workflow: Context, question: str, asking: InputRequiredEvent | None = None) -> Any:
         waiter = self.questions[question]["waiter"]
@@ -184,15 +198,22 @@ async def _contexts(read: Reader | None) -> tuple[Context | None, Any]:
         workflow = Context.get_step_context()
     except WorkflowRuntimeError:
         return None, None
-    return workflow, await read(workflow) if read else workflow
+    context = read(workflow) if read else workflow
+    return workflow, await context if isawaitable(context) else context
 
 
-async def _is_cut_short(workflow: Context, tool: Tool, arguments: dict[str, Any]) -> bool:
-    """LlamaIndex completes broken JSON, or reads it as no arguments. The scratchpad has what the model wrote."""
-    turns = await workflow.store.get("scratchpad", default=[])
-    calls = [b for b in turns[-1].blocks if isinstance(b, ToolCallBlock) and b.tool_name == tool.name] if turns else []
-    for written in (call.tool_kwargs for call in calls):
-        with suppress(ArgumentError):
-            if (written or tool.read_only) and (not isinstance(written, str) or parse_arguments(written) == arguments):
-                return False
-    return bool(calls and tool.parameters["properties"])
+async def _written(workflow: Context, name: str) -> list[Any]:
+    """Return the arguments of each call to this tool in the model's last turn, as the model wrote them."""
+    for turn in (await workflow.store.get("scratchpad", default=[]))[-1:]:
+        return [b.tool_kwargs for b in turn.blocks if isinstance(b, ToolCallBlock) and b.tool_name == name]
+    steps = await workflow.store.get("current_reasoning", default=[])  # A `ReActAgent`'s.
+    return [step.action_input for step in steps[-1:] if getattr(step, "action", None) == name]
+
+
+def _is_whole(written: Any, tool: Tool, arguments: dict[str, Any]) -> bool:
+    """LlamaIndex completes broken JSON, or reads it as no arguments."""
+    with suppress(ArgumentError):
+        return bool(written or tool.read_only) and (
+            not isinstance(written, str) or parse_arguments(written) == arguments
+        )
+    return False

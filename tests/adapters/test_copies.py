@@ -99,3 +99,11 @@ async def test_loaded_tool_keeps_its_binding_and_agnos_class_its_options(lab):
 def test_option_that_holds_a_connection_or_a_secret_is_named():
     with pytest.raises(TypeError, match="ssl_context= can't be pickled"):
         pickle.dumps(MCPToolbox("https://a.test", ssl_context=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)))
+
+
+async def test_copy_has_the_options_as_they_were_given(lab):
+    toolbox = MCPToolbox(lab.url, "read", bound_params=(bound := {"guest": "ana"}))
+    bound["guest"] = "bob"
+    assert (await deepcopy(toolbox).call("echo")).rows[0]["guest"] == "ana"
+    with pytest.raises(TypeError, match="Give a list"):
+        deepcopy(MCPToolbox(lab.url, require_confirmation=iter(["insert"])))

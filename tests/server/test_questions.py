@@ -23,15 +23,15 @@ async def url(lab):
 async def test_handler_decides_on_the_callers_loop_with_its_context(url, era, notes, kind):
     async def handler(question, context):
         asked.append((question.message.splitlines()[0], asyncio.get_running_loop()))
-        return {"yes": True, "no": False, "silent": None}[context]
+        return {"yes": True, "no": False, "silent": None, "in words": {"action": "decline"}}[context]
 
     asked = []
     async with kind(url=url, protocol_mode=era, elicitation_handler=handler) as tools:
         assert (await tools.call("insert", {"note": "a"}, context="yes")).rows == [{"note": "a"}]
-        for context in ("no", "silent", "raises"):
+        for context in ("no", "silent", "in words", "raises"):
             with pytest.raises(ToolError, match="did not approve"):
                 await tools.call("insert", {"note": "b"}, context=context)
-    assert (notes(), asked) == (["a"], [("Allow this call to insert?", asyncio.get_running_loop())] * 4)
+    assert (notes(), asked) == (["a"], [("Allow this call to insert?", asyncio.get_running_loop())] * 5)
 
 
 async def test_overlapping_users_are_each_asked_about_their_own_call(url, notes):

@@ -79,6 +79,7 @@ class Model:
 
     async def handle(self, request):
         body = await request.json()
+        _unwrap(body["messages"])
         self.requests.append(body)
         await asyncio.sleep(self.delay)
         step = self._next_step(body)
@@ -118,10 +119,14 @@ class Model:
 
 def text_of(message):
     content = message.get("content") or ""
-    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-    if message["role"] == "tool" and text.startswith(('{"result": ', '{"error": ')):  # How ADK wraps a tool's answer.
-        return next(iter(json.loads(text).values()))
-    return text
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def _unwrap(messages):
+    """ADK, which names the agent in its system message, puts each tool's answer in an object."""
+    for message in messages if "Your internal name is" in text_of(messages[0]) else ():
+        if message["role"] == "tool":
+            message["content"] = next(iter(json.loads(message["content"]).values()))
 
 
 @contextmanager

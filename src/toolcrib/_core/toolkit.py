@@ -1,7 +1,7 @@
 """What every toolkit has in common."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, KeysView, Mapping
 from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
 from functools import partial
@@ -27,7 +27,8 @@ class Shared(AbstractAsyncContextManager[Any]):
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         made = super().__new__(cls)
-        made._made_with = lambda: (arguments, options)  # Its `repr` shows no secret.
+        given = tuple(map(_snapshot, arguments)), _snapshot(options)
+        made._made_with = lambda: given  # Its `repr` shows no secret.
         return made
 
     def __enter__(self) -> Self:
@@ -53,7 +54,17 @@ class Shared(AbstractAsyncContextManager[Any]):
         return twin
 
     def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return self._made_with()
+        arguments, options = self._made_with()
+        if any(isinstance(value, Iterator) for value in (*arguments, *options.values())):
+            raise TypeError("A toolkit that was given an iterator, which it has used up, can't be copied. Give a list.")
+        return arguments, options
+
+
+def _snapshot(value: Any) -> Any:
+    """The caller may go on to change a container, as for the next user's toolkit."""
+    if isinstance(value, Mapping):
+        return {name: _snapshot(item) for name, item in value.items()}
+    return list(map(_snapshot, value)) if isinstance(value, list | set | KeysView) else value
 
 
 def _deep(value: Any, memo: dict[int, Any]) -> Any:

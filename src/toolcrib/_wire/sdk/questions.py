@@ -18,7 +18,7 @@ logger = logging.getLogger("toolcrib")
 async def put(
     handler: Callable[..., Any], question: Any, context: Any, loop: asyncio.AbstractEventLoop
 ) -> ElicitResult:
-    """Only `True`, a mapping or a result that says so is a yes."""
+    """Only `True`, the form's own fields or a result that says so is a yes."""
 
     async def ask() -> Any:
         said = handler(question, context) if is_async(handler) else await asyncio.to_thread(handler, question, context)
@@ -26,7 +26,8 @@ async def put(
 
     try:
         said = await run_on(loop, ask())
-        if said is True or isinstance(said, Mapping):
+        fields = getattr(question, "requested_schema", {}).get("properties") or {}
+        if said is True or (isinstance(said, Mapping) and said.keys() <= fields.keys()):
             return ElicitResult(action="accept", content={} if said is True else dict(said))
         return said if isinstance(said, ElicitResult) else ElicitResult(action="decline")
     except Exception as error:
