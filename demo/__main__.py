@@ -20,6 +20,7 @@ console = Console(highlight=False)
 signals_seen: list[int] = []
 
 Url = Annotated[str | None, typer.Option(help="A running hotel Toolbox to use, in place of a fresh one.")]
+Local = Annotated[bool, typer.Option("--local", help="Use a small model on this machine, fetched and built once.")]
 Guest = Annotated[str, typer.Option(help="Whom to act for.")]
 
 
@@ -58,14 +59,13 @@ def toolbox_url(given: str | None) -> Iterator[str]:
 
 
 @app.command()
-def agent(guest: Guest = "alice", url: Url = None) -> None:
+def agent(guest: Guest = "alice", url: Url = None, local: Local = False) -> None:
     """Chat with a booking assistant that asks before a long stay. The guest maria is a manager."""
     from demo.agent import POLICY, chat
     from demo.model import chosen_model
     from toolcrib import MCPToolbox
 
-    model = chosen_model()
-    with toolbox_url(url) as toolbox:
+    with chosen_model(local) as model, toolbox_url(url) as toolbox:
         chat(MCPToolbox(toolbox, **POLICY), model, guest)
 
 
@@ -74,13 +74,13 @@ def typed(
     city: Annotated[str, typer.Argument()] = "Basel",
     tier: Literal["Budget", "Midscale", "Upscale", "Luxury"] | None = None,
     url: Url = None,
+    local: Local = False,
 ) -> None:
     """Search with Pydantic input and output."""
     from demo.model import chosen_model
     from demo.typed import Search, shortlist
 
-    model = chosen_model()
-    with toolbox_url(url) as toolbox:
+    with chosen_model(local) as model, toolbox_url(url) as toolbox:
         print(asyncio.run(shortlist(toolbox, model, Search(city=city, price_tier=tier))).model_dump_json(indent=2))
 
 
@@ -89,13 +89,13 @@ def workflow(
     request: Annotated[str, typer.Argument()] = "The cheapest hotel in Basel, for two nights from tomorrow.",
     guest: Guest = "alice",
     url: Url = None,
+    local: Local = False,
 ) -> None:
     """Search and then book, with one toolset for each step."""
     from demo.model import chosen_model
     from demo.workflow import search_and_book
 
-    model = chosen_model()
-    with toolbox_url(url) as toolbox:
+    with chosen_model(local) as model, toolbox_url(url) as toolbox:
         asyncio.run(search_and_book(toolbox, model, guest, request))
 
 
@@ -103,6 +103,7 @@ def workflow(
 def web_app(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The app's port. 0 picks a free one.")] = 7777,
     url: Url = None,
+    local: Local = False,
     database_url: Annotated[str | None, typer.Option(help="With --url: the PostgreSQL for sessions.")] = None,
 ) -> None:
     """Serve the assistant and the workflow with AgentOS, to guests who hold a token."""
@@ -111,12 +112,11 @@ def web_app(
 
     if bool(url) != bool(database_url):
         raise typer.BadParameter("Give both --url and --database-url, or neither.")
-    model = chosen_model()
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         sys.exit(f"{error.strerror}. Choose another port with --port.")
-    with listener:
+    with listener, chosen_model(local) as model:
         if url and database_url:
             serve(url, database_url, model, listener)
         else:

@@ -26,7 +26,7 @@ def fetched(name: str, install: Callable[[Path], object], otherwise: str) -> Pat
     prefix, complete = cache / name.lower(), cache / f"{name.lower()}.complete"
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        with (cache / "lock").open("w") as lock:
+        with (cache / f"{name.lower()}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (complete.exists() and prefix.exists()):
                 print(f"No {name} found. Fetching it, once, into {cache}", file=sys.stderr)
