@@ -66,6 +66,8 @@ def chat(toolbox: MCPToolbox, model: Model, guest: str) -> None:
                         request.reject("The guest said no.")
                 run = agent.continue_run(run, user_id=guest)
             print(run.content, file=sys.stderr if run.status == RunStatus.error else sys.stdout)
+            if run.status == RunStatus.completed and not run.tools:  # A model may make up hotels, or a booking.
+                print("(No tool was called: nothing was looked up or changed for this answer.)")
 
 
 def approves(toolbox: MCPToolbox, tool: str, arguments: dict[str, Any] | None) -> bool:

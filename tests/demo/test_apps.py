@@ -54,7 +54,7 @@ def search_then_book(request):
 def test_without_a_model_it_says_what_to_set(command):
     result = CliRunner().invoke(commands, [command], env={"OPENAI_API_KEY": None, "OPENAI_BASE_URL": None})
     assert result.exit_code == 1
-    assert all(name in result.output for name in ["OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL"])
+    assert all(name in result.output for name in ["OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "--local"])
 
 
 def test_app_names_a_port_that_is_taken():
@@ -79,20 +79,57 @@ def test_agent_books_a_long_stay_for_its_guest_only_after_a_yes(hotel, hotel_db,
     assert model.requests[0]["model"] == "local"
 
 
-def test_typed_search_starts_its_own_stack_and_prints_a_shortlist(model):
+def searching(ids):
     def plan(request):
+        if not request.get("tools"):
+            return [json.dumps({"ids": ids})]
         search = json.loads(text_of(request["messages"][1]))
-        found = [json.loads(text_of(message)) for message in request["messages"] if message["role"] == "tool"]
         call = ("search-hotels-by-tier", {"location": search["city"], "price_tier": search["price_tier"]})
-        return [call, json.dumps({"hotels": found, "advice": "The only one."})]
+        return [call, "Try the Hotel Invented."]
 
-    model.plan = plan
+    return plan
+
+
+def test_typed_search_starts_its_own_stack_and_prints_a_shortlist(model):
+    model.plan = searching([17, 17])
     search = demo(model, "typed", "Bern", "--tier", "Luxury")
     assert (search.returncode, search.stderr) == (0, "")
     crown = {"id": 17, "name": "Sandstone Crown", "location": "Bern", "price_tier": "Luxury", "nightly_rate": 465}
-    assert json.loads(search.stdout)["hotels"] == [crown]
-    assert model.offered[0].keys() == SEARCH
-    assert model.requests[0]["response_format"]["json_schema"]["name"] == "Shortlist"
+    assert json.loads(search.stdout) == {"hotels": [crown]}
+    assert [offered.keys() for offered in model.offered] == [SEARCH, SEARCH, set()]
+    assert ["response_format" in request for request in model.requests] == [False, False, True]
+    assert model.requests[2]["response_format"]["json_schema"]["name"] == "Ranking"
+
+
+@pytest.mark.parametrize(
+    ("plan", "complaint"), [(lambda request: ["Hotel 17."], "no search"), (searching([17, 18]), "no shortlist")]
+)
+def test_typed_search_shows_no_hotel_that_a_tool_did_not_return(hotel, model, plan, complaint):
+    model.plan = plan
+    search = demo(model, "typed", "Bern", "--tier", "Luxury", "--url", hotel.url)
+    assert (search.returncode, complaint in search.stderr, '"hotels"' in search.stdout) == (1, True, False)
+
+
+def test_typed_search_that_finds_nothing_prints_no_hotels(hotel, model):
+    model.plan = searching([17])
+    assert json.loads(demo(model, "typed", "Davos", "--tier", "Luxury", "--url", hotel.url).stdout) == {"hotels": []}
+
+
+def test_workflow_books_no_hotel_that_was_named_without_a_search(hotel, hotel_db, model):
+    model.plan = lambda request: [BOOK] if search_then_book(request) == [BOOK] else ["Hotel 5."]
+    flow = demo(model, "workflow", "--url", hotel.url)
+    assert (flow.returncode, "no search" in flow.stderr, new_guests(hotel_db)) == (1, True, [])
+
+
+def test_workflow_reports_no_booking_that_was_not_made(hotel, model):
+    model.plan = lambda request: ["Booked!"] if search_then_book(request) == [BOOK] else search_then_book(request)
+    assert demo(model, "workflow", "--url", hotel.url).stdout == "Nothing was booked.\n"
+
+
+def test_agent_marks_an_answer_that_no_tool_backs(hotel, model):
+    typing = "\n".join([script("Booked!"), LIST])
+    _, made_up, listed, _ = demo(model, "agent", "--url", hotel.url, typing=typing).stdout.split("> ")
+    assert ("No tool was called" in made_up, "No tool was called" in listed) == (True, False)
 
 
 def test_workflow_gives_each_step_one_toolset(hotel, hotel_db, model):
@@ -241,9 +278,10 @@ async def test_served_workflow_books_for_the_tokens_guest(app, guests, hotel_db,
 
 async def test_served_workflow_books_once_though_its_model_fails_after_the_booking(app, guests, hotel_db):
     steps = [("book-hotel", BOOK[1] | {"hotel_id": 6}), in_turn(429, "Done.")]
-    app.model.plan = lambda request: steps if search_then_book(request) == [BOOK] else ["Hotel 6."]
+    app.model.plan = lambda request: steps if search_then_book(request) == [BOOK] else search_then_book(request)
     run = await post(guests[1], "/workflows/search-and-book/runs", True, message="A bunk")
-    assert (run["content"], new_guests(hotel_db)) == ("Done.", ["bob"])
+    assert (run["content"], new_guests(hotel_db)) == (app.model.tool_replies[0], ["bob"])
+    assert "Booked room 1" in run["content"]
     assert "not sent again" in app.model.tool_replies[0]
 
 
