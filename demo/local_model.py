@@ -105,8 +105,10 @@ def local_model() -> Iterator[str]:
     port = free_port()
     # One slot, so that each request finds the start of the last one already read.
     options = f"--host {HOST} --port {port} --ctx-size {CONTEXT_TOKENS} --parallel 1 --temp 0 --jinja --offline"
+    # Threads that spin while they wait for each other are many times slower on a busy machine.
+    env = {"GOMP_SPINCOUNT": "3000", **os.environ}
     with tempfile.TemporaryDirectory(prefix="toolcrib-model-") as folder:
-        server = LlamaServer([program, "--model", weights, *options.split()], port, Path(folder))
+        server = LlamaServer([program, "--model", weights, *options.split()], port, Path(folder), env=env)
         try:
             server.start()
             yield f"http://{HOST}:{port}/v1"
