@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 
+import httpx2
 import openai
 import psycopg
 from agno.agent import Agent
@@ -117,9 +118,19 @@ def prepared(task, toolbox_url, database_url):
         yield db, proxy
 
 
+@asynccontextmanager
+async def _connected(toolkit):
+    await toolkit.__aenter__()
+    try:
+        yield
+    finally:
+        with suppress(httpx2.TransportError):  # Agno's class raises a lost reply as it closes, when the run is over.
+            await toolkit.__aexit__(None, None, None)
+
+
 async def _converse(task, toolkit, endpoint, meter):
     hooks = {"request": [meter.sending], "response": [meter.received]}
-    async with openai.DefaultAsyncHttpxClient(event_hooks=hooks) as http, toolkit:
+    async with openai.DefaultAsyncHttpxClient(event_hooks=hooks) as http, _connected(toolkit):
         client = openai.AsyncOpenAI(base_url=endpoint.url, api_key=endpoint.key, http_client=http, max_retries=0)
         model = OpenAILike(id=endpoint.model, async_client=client, temperature=0, max_tokens=MOST_REPLY_TOKENS)
         return await Agent(model=model, tools=[toolkit], instructions=INSTRUCTIONS, telemetry=False).arun(task.prompt)

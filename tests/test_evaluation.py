@@ -90,6 +90,11 @@ def test_unknown_outcome_must_be_checked(tasks, run):
     assert score(run(task, book(task), look, book(task), "Done.")) == (False, 1)
 
 
+def test_lost_reply_is_scored_for_agnos_class_too(tasks, run):
+    task = tasks["reply_lost-1"]
+    assert score(run(task, book(task), "Done.", arm="agno")) == (False, 0)
+
+
 def test_run_that_goes_round_in_circles_is_ended_and_its_tokens_count(tasks, run):
     outcome = run(tasks["rate-1"], *[SEARCH] * 20)
     assert (outcome.solved, outcome.tokens) == (False, 2 * MOST_REQUESTS)
