@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -20,7 +21,12 @@ def imported(*words):
     return {line.rpartition("|")[2].strip() for line in log.splitlines()}
 
 
-@pytest.mark.parametrize("words", [["--help"], ["call", "--help"]])
+def test_version_is_the_changelogs_newest():
+    newest = re.search("^## (.*)", (Path(__file__).parents[2] / "CHANGELOG.md").read_text(), re.M)[1]
+    assert subprocess.check_output([*TOOLCRIB, "--version"], text=True) == f"toolcrib {newest}\n"
+
+
+@pytest.mark.parametrize("words", [["--help"], ["call", "--help"], ["--version"]])
 def test_help_loads_nothing_heavy(words):
     modules = imported(*words)
     assert "toolcrib._cli" in modules

@@ -164,9 +164,17 @@ async def test_renewed_token_is_the_same_user_and_another_users_is_not(signed, i
     getters = {"login": lambda user: issuer.token(user, next(lifetimes))}
     async with signed.toolkit(auth_token_getters=getters, journal=journal) as toolbox:
         for number, user in enumerate(["ana", "ana", "bo"]):
-            for options in (attempt(number), {"idempotency_key": key}):
-                assert (await toolbox.call("sign", context=user, **options)).rows == [{"note": user}]
+            assert (await toolbox.call("sign", context=user, **attempt(number))).rows == [{"note": user}]
+            assert (await toolbox.call("sign", context=user, idempotency_key=key)).replayed == (number == 1)
     assert notes() == ["ana", "ana", "bo", "bo"]
+
+
+async def test_guessed_key_with_a_forged_token_does_not_get_the_result(signed, issuer, journal, key, notes):
+    real = issuer.token("ana")
+    forged = jwt.encode(jwt.decode(real, options={"verify_signature": False}), "k" * 32)
+    async with signed.toolkit(auth_token_getters={"login": lambda token: token}, journal=journal) as toolbox:
+        texts = [(await toolbox.call("sign", context=each, idempotency_key=key)).text for each in (real, forged, real)]
+    assert (["ana" in text for text in texts], notes()) == ([True, False, True], ["ana"])
 
 
 async def test_bound_value_is_another_identity_unless_it_is_the_time(signed, key, notes):

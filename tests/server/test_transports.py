@@ -125,6 +125,22 @@ async def test_app_admits_just_the_listed_hosts_and_origins(options, headers, st
 
 
 @pytest.mark.parametrize(
+    ("socket_address", "login_in_front", "status"),
+    [
+        ("192.0.2.1", False, 403),
+        ("[2001:db8::1]", False, 403),
+        ("192.0.2.1", True, 200),
+        ("[::ffff:127.0.0.1]", False, 200),
+    ],
+)
+async def test_app_with_no_login_answers_only_on_loopback(socket_address, login_in_front, status):
+    app = pinger().app(login_in_front=login_in_front)
+    # This transport opens no socket. It only tells the app that the URL's address is the one it listens on.
+    async with app.lifespan(), http({"host": "localhost"}, transport=httpx2.ASGITransport(app)) as web:
+        assert (await web.post(f"http://{socket_address}/mcp", json=HELLO)).status_code == status
+
+
+@pytest.mark.parametrize(
     "options", [{"path": "mcp"}, {"allowed_hosts": ["https://a.example"]}, {"allowed_origins": ["a.example"]}]
 )
 def test_option_that_could_never_match_is_a_value_error(options):

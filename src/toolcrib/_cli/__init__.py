@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from .._version import __version__
+
 app = typer.Typer(
     help="Inspect, call and serve the tools of MCP Toolbox for Databases.",
     add_completion=False,
@@ -19,6 +21,19 @@ app = typer.Typer(
 )
 
 Many = list[str] | None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"toolcrib {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _group(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @dataclass(repr=False)

@@ -108,6 +108,10 @@ class OutcomeUnknownError(ToolcribError):
         "Do not repeat it before you have checked the current state."
     )
 
+    @property
+    def for_model(self) -> str:
+        return self._advice  # At the word "Error", a small model reports a failure and never checks.
+
 
 class ResponseTooLargeError(ToolcribError):
     """The tool ran, but its reply is past `max_response_bytes`."""

@@ -50,7 +50,8 @@ class RowsResult(ToolResult):
             table = _as_table(rows) if as_table and total > 1 else None
             if table is None and as_table:
                 rows = list(map(_unescaped, rows))
-            text = table or "\n".join(rows)
+            # Small models can't count rows, and can read a count.
+            text = f"{total:,} rows:\n" * (as_table and total > 1) + (table or "\n".join(rows))
             if limit is not None and len(text) > limit:
                 header, *lines = table.split("\n") if table else ("", *rows)
                 return _clipped([header] if table else [], lines, total, limit)

@@ -108,9 +108,11 @@ class Explorer:
         listed = "\n".join(columns)
         if len(listed) > (room := COMFORTABLE_CHARS * 2 // 3):
             listed = listed[:room].rpartition("\n")[0] + f"\n(For all {len(columns)} columns: DESCRIBE {name})"
-        first = RowsResult(rows._shown(FIRST_ROWS), Style(None, rows._style.table)).text
-        text = head + listed + f"\nThe first {FIRST_ROWS} rows:\n{first}" * (len(first) < COMFORTABLE_CHARS // 3)
-        return text[: rows._style.limit]
+        first = RowsResult(rows._shown(FIRST_ROWS), Style(None)).text
+        sample = f"\nThe first {first}" * (len(first) < COMFORTABLE_CHARS // 3)
+        # Without this last line, a small model selects from the tool's name.
+        last = f"\nNext, call {self._tool.name} with sql: SELECT ... FROM {name} WHERE ..."
+        return (head + listed + sample + last)[: rows._style.limit]
 
     async def _query(self, call: Call) -> ToolResult:
         sql = as_sent(call.tool.name, _PARAMETERS, call.arguments).get("sql")

@@ -25,19 +25,22 @@ class Identity(NamedTuple):
     Attributes:
         sure: It is someone else, whose writes are kept apart.
         unsure: It may be, as with an opaque token. The write is not sent again, and its result is not handed over.
+        tokens: The JWTs as they stand. Another with the same claims is a renewal or a forgery.
     """
 
     sure: dict[str, Any]
     unsure: dict[str, Any]
+    tokens: dict[str, str]
 
 
 def identify(values: Mapping[str, Any], headers: Mapping[str, str]) -> Identity:
     """Sort a call's bound and secure values, which name a user by default, and its headers, which may not."""
-    identity = Identity({}, {})
+    identity = Identity({}, {}, {})
     for is_header, given in enumerate((values, headers)):
         for name, value in given.items():
             words, key = _words(name), f"{is_header}{name}"
             if claims := _claims(value):
+                identity.tokens[key] = value
                 identity.sure[key] = {name: claim for name, claim in claims.items() if _words(name) & _NAMING}
                 if "sub" not in claims:  # Any other claim may be the one that names its user.
                     identity.unsure[key] = {name: claims[name] for name in claims.keys() - _PER_TOKEN}

@@ -90,20 +90,23 @@ class Journal:
                 remember(_doubts, call.run_id, set()).add(doubt)
 
     def _describe(self, call: Call, outgoing: Outgoing) -> tuple[Log, Write, int]:
-        key, position, (sure, unsure) = call.idempotency_key, call.position, outgoing.identity
+        key, position, (sure, unsure, tokens) = call.idempotency_key, call.position, outgoing.identity
         if position is None or key is not None:
             if not (isinstance(key, str) and key.strip() and len(key) <= LONGEST_KEY):
                 raise ArgumentError(f"idempotency_key must be a string of 1 to {LONGEST_KEY} characters.")
             position = Position(key, "key", "key")
         log = Log(call.tool.original_name, position.scope, key and outgoing.server, sure)
         arguments, now = canonical(outgoing.arguments), time()
+        credentials = log.digest(canonical(unsure)) if unsure else ""
+        if key and tokens:  # A key can be guessed, and a replay never reaches the server that would spot a forgery.
+            credentials += f".{log.digest(canonical(tokens))}"
         entry = Entry(
             state="sending",
             expires=now + self.ttl,
             attempt=log.digest(position.attempt.encode()),
             call=log.digest(position.call.encode()) if position.call else token_hex(16),
             arguments=log.digest(arguments),
-            credentials=log.digest(canonical(unsure)) if unsure else "",
+            credentials=credentials,
             deadline=now + outgoing.deadline.left,
             summary=arguments[:LONGEST_SUMMARY].decode(errors="ignore") + "..." * (len(arguments) > LONGEST_SUMMARY),
         )
@@ -152,7 +155,8 @@ class Journal:
             raise RefusedError(_held(write, verdict) if verdict.others else _LOOK_FIRST)
         if source.arguments != asked.arguments:
             raise ArgumentError(f"This idempotency_key was used with other arguments for {name}. Nothing was sent.")
-        if write.keyed and source.credentials != asked.credentials:
+        (first, first_tokens), (now, tokens) = (each.credentials.partition(".")[::2] for each in (source, asked))
+        if write.keyed and first != now:
             raise RefusedError(
                 f"This idempotency_key was used for {name} with another opaque token or header, which may be another "
                 "user's. Nothing was sent."
@@ -162,8 +166,8 @@ class Journal:
                 f"{name} was not sent again. It was sent earlier and may have been applied. Check before repeating it."
             )
             raise OutcomeUnknownError(unknown)._advising(f"{_NOT_SENT} {OutcomeUnknownError._advice}")
-        packed = await self.store.result(log, source, deadline) if source.credentials == asked.credentials else None
-        return unpack(packed, call.tool._style)
+        is_theirs = first == now and first_tokens in ("", tokens)
+        return unpack(await self.store.result(log, source, deadline) if is_theirs else None, call.tool._style)
 
 
 async def reading(call: Call, read: Awaitable[ToolResult]) -> ToolResult:

@@ -6,6 +6,7 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import cast
 
@@ -17,7 +18,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from .._core.errors import ToolcribError
+from .._core.errors import ToolcribError, warn_once
 from ._login import with_login
 from ._service import Service
 from ._sessions import Sessions
@@ -26,6 +27,18 @@ logger = logging.getLogger("toolcrib")
 
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 GRACE_SECONDS = 5
+_NO_LOGIN = (
+    "Anyone who can reach {} could call the tools. Give the server a token_verifier, or say "
+    "login_in_front=True if something else checks every request."
+)
+
+
+@lru_cache
+def _is_exposed(address: str | None) -> bool:
+    try:
+        return not ip_address((address or "").removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False  # A Unix socket, or no socket at all.
 
 
 def security(hosts: Iterable[str], origins: Iterable[str]) -> TransportSecuritySettings:
@@ -53,12 +66,13 @@ class App:
     then runs until the event loop ends.
     """
 
-    def __init__(self, service: Service, path: str, settings: TransportSecuritySettings) -> None:
+    def __init__(self, service: Service, path: str, settings: TransportSecuritySettings, login_in_front: bool) -> None:
         if not path.startswith("/"):
             raise ValueError(f"path must start with '/', and {path!r} does not.")
         self._service = service
         self._path = path.rstrip("/")
         self._settings = settings
+        self._has_login = bool(service.verifier or login_in_front)
         self._run: _Run | None = None
         self._http = with_login(self._handle, service.verifier) if service.verifier else self._handle
 
@@ -88,6 +102,10 @@ class App:
         route = scope["path"].removeprefix(mount).rstrip("/")
         if route != self._path and (route or not mount):
             return await PlainTextResponse("Not Found", 404)(scope, receive, send)
+        # The Host header is the caller's to choose, so it is the socket that shows where a request came in.
+        if not self._has_login and _is_exposed(address := (scope.get("server") or [None])[0]):
+            warn_once(_NO_LOGIN.format(address))
+            return await PlainTextResponse("The server has no login. Its log says more.", 403)(scope, receive, send)
         try:
             sessions = await self._started()
         except ToolcribError as error:
@@ -145,13 +163,9 @@ async def serve_http(
         raise ValueError(f"port must be from 0 to 65535, not {port}.")
     # Bound here, because uvicorn answers a port in use by exiting the process.
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    addresses = {ip_address(found[4][0]) for found in socket.getaddrinfo(host.strip("[]"), port, family)}
-    exposed = not all(address.is_loopback for address in addresses)
+    exposed = any(_is_exposed(found[4][0]) for found in socket.getaddrinfo(host.strip("[]"), port, family))
     if exposed and not (service.verifier or login_in_front):
-        raise ValueError(
-            f"Anyone who can reach {host} could call the tools. Give the server a token_verifier, or say "
-            "login_in_front=True if a proxy checks every request."
-        )
+        raise ValueError(_NO_LOGIN.format(host))
     with socket.create_server((host.strip("[]"), port), family=family, backlog=2048) as listener:
         # Connections inherit this. Without it, each reply's body waits 40 ms for its headers to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -160,7 +174,7 @@ async def serve_http(
         if hosts is None:
             # The names of a public address are unknown. A rebinding page still gives itself away by its Origin.
             hosts = ["*" if exposed else name]
-        app = App(service, path, security(hosts, origins))
+        app = App(service, path, security(hosts, origins), login_in_front)
         config = uvicorn.Config(
             app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=GRACE_SECONDS
         )

@@ -22,7 +22,7 @@ def as_function(kind: str, name: str, runner: Any, description: str | None) -> F
         output = await runner.arun(input, stream=False, session_id=str(uuid4()), user_id=context.user_id)
         for ending, detail in _setbacks(output):
             logger.warning("The %s %r %s: %s", kind, name, ending, detail)
-            return failure(f"Error: The {kind} {ending}. It may have done part of its work.", unknown=True)
+            return failure(f"The {kind} {ending}. It may have done part of its work.", unknown=True)
         return getattr(output, "content", output)
 
     schema = getattr(runner, "input_schema", None)

@@ -138,12 +138,20 @@ class MCPServer:
         """
         await serve_http(self._service, host, port, path, allowed_hosts, allowed_origins, login_in_front)
 
-    def app(self, path: str = "/mcp", *, allowed_hosts: Iterable[str] = (), allowed_origins: Iterable[str] = ()) -> App:
+    def app(
+        self,
+        path: str = "/mcp",
+        *,
+        allowed_hosts: Iterable[str] = (),
+        allowed_origins: Iterable[str] = (),
+        login_in_front: bool = False,
+    ) -> App:
         """Return an ASGI app that answers at `path` and, when mounted under a prefix, at the prefix itself.
 
-        It refuses a `Host` or `Origin` header that is neither loopback nor listed here.
+        It refuses a `Host` or `Origin` header that is neither loopback nor listed here. With neither a
+        `token_verifier` nor `login_in_front`, it also refuses a request that came in off loopback.
         """
-        return App(self._service, path, security(allowed_hosts, allowed_origins))
+        return App(self._service, path, security(allowed_hosts, allowed_origins), login_in_front)
 
     def _offer(self, tool: Tool) -> Self:
         if tool.name in self._service.tools:
