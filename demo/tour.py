@@ -75,7 +75,7 @@ async def run_tour(url: str, console: Console) -> None:
             found.add_row(str(hotel.id), hotel.name, hotel.location, hotel.price_tier, str(hotel.nightly_rate))
         show(found)
         show("A model reads the same rows with the column names given once:", "dim")
-        show("\n".join([*result.text.splitlines()[:3], "..."]))
+        show("\n".join([*result.text.splitlines()[:4], "..."]))
 
         step("4. Alice books the cheapest. Her request arrives twice, and books once")
         check_in, check_out = (str(date.today() + timedelta(days)) for days in (30, 32))

@@ -5,11 +5,22 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
-from ._core.adapting import NO_ARGUMENTS, REJECTED, answer, check_toolkit, offered, ready_for, remember
+from ._core.adapting import (
+    NEEDS_APPROVAL,
+    NO_ARGUMENTS,
+    REJECTED,
+    answer,
+    check_toolkit,
+    never_began,
+    offered,
+    ready_for,
+    refuse,
+)
 from ._core.carrying import carrying
-from ._core.errors import ToolcribError, needs_extra
+from ._core.errors import ArgumentError, ToolcribError, needs_extra
+from ._core.records import remember
 from ._core.schema import copied
-from ._core.tool import Position, Tool
+from ._core.tool import CallOptions, Position, Tool
 from ._core.toolkit import Derived, Toolkit
 
 with needs_extra("adk"):
@@ -79,16 +90,17 @@ class ToolcribTool(BaseTool):
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
         tool, decision = self.tool, tool_context.tool_confirmation
-        if not (args or tool.read_only) and tool.parameters["properties"]:  # ADK reads broken JSON as no arguments.
-            return {"error": f"Error: {NO_ARGUMENTS}"}
+        options: CallOptions = {"context": tool_context, "run_id": tool_context.invocation_id}
+        if never_began(tool, args):  # ADK reads broken JSON as no arguments.
+            return {"error": (await refuse(tool, args, ArgumentError(NO_ARGUMENTS), **options)).text}
         if decision is None and await self.check_require_confirmation(args, tool_context):
-            tool_context.request_confirmation(hint=f"{self.name} needs approval.")
+            tool_context.request_confirmation(hint=NEEDS_APPROVAL.format(self.name))
             tool_context.actions.skip_summarization = True
             return {"error": "This call is waiting for a person's approval."}
         if decision is not None and not decision.confirmed:
             return {"error": REJECTED}
-        position = None if tool.read_only else _position(tool_context)
-        said = await answer(tool, args, context=tool_context, run_id=tool_context.invocation_id, position=position)
+        options["position"] = None if tool.read_only else _position(tool_context)
+        said = await answer(tool, args, **options)
         if said.failed:
             return {"error": said.text}
         text, images, _ = said.for_chat()

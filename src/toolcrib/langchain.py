@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ._core.adapting import (
     CUT_SHORT,
+    NEEDS_APPROVAL,
     NOBODY_TO_ASK,
     REJECTED,
     Answer,
@@ -19,13 +20,14 @@ from ._core.adapting import (
     check_toolkit,
     connected_tools,
     offered,
+    refuse,
     refuse_options,
-    remember,
 )
 from ._core.carrying import carrying
-from ._core.errors import SelectionError, needs_extra
+from ._core.errors import ArgumentError, RefusedError, SelectionError, ToolcribError, needs_extra
 from ._core.loops import run_sync
 from ._core.names import digest
+from ._core.records import remember
 from ._core.schema import copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Derived, Toolkit
@@ -187,12 +189,16 @@ class ToolcribTool(BaseTool):
     def _answer(self, arguments: dict[str, Any], injected: object, asks: bool) -> Coroutine[Any, Any, Answer]:
         """Get approval in the caller's own thread, if the call needs it, and return the call to await."""
         tool, (runtime, context) = self._tool, _runtimes(injected)
-        if runtime and _is_cut_short(runtime, writing=not tool.read_only):
-            raise ToolException(f"Error: {CUT_SHORT}")
-        if asks:
-            _confirm(self.name, arguments, runtime)
+        run_id = _run_id(runtime)
+        try:
+            if runtime and _is_cut_short(runtime, writing=not tool.read_only):
+                raise ArgumentError(CUT_SHORT)
+            if asks:
+                _confirm(self.name, arguments, runtime)
+        except ToolcribError as error:
+            return refuse(tool, arguments, error, context=context, run_id=run_id)
         position = None if tool.read_only or context is None else _position(context, _prompt(runtime), arguments)
-        return answer(tool, arguments, context=context, run_id=_run_id(runtime), position=position)
+        return answer(tool, arguments, context=context, run_id=run_id, position=position)
 
 
 def _runtimes(injected: object) -> tuple[ToolRuntime[Any, Any] | None, Any]:
@@ -257,18 +263,18 @@ def _is_cut_short(runtime: ToolRuntime[Any, Any], *, writing: bool) -> bool:
 def _confirm(name: str, arguments: dict[str, Any], runtime: ToolRuntime[Any, Any] | None) -> None:
     if runtime is None:
         logger.warning("%s needs confirmation, so it runs only under create_agent or a ToolNode.", name)
-        raise ToolException(f"Error: {NOBODY_TO_ASK}")
+        raise RefusedError(NOBODY_TO_ASK)
     # Resuming runs the whole node again: its other calls would repeat, and could take this call's answer.
     if not _has_node_to_itself(runtime):
-        raise ToolException(
-            "Error: This call needs a person's approval, so it did not run. Make it again as the only call of a turn."
+        raise RefusedError(
+            "This call needs a person's approval, so it did not run. Make it again as the only call of a turn."
         )
     request = {
         "type": "tool_approval",
         "tool_call_id": runtime.tool_call_id,
         "name": name,
         "args": arguments,
-        "description": f"{name} needs approval.",
+        "description": NEEDS_APPROVAL.format(name),
     }
     decision = interrupt(request, response_schema=Decision)
     if decision.type != "approve":

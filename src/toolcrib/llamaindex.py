@@ -11,22 +11,25 @@ from typing import Any
 
 from ._core.adapting import (
     CUT_SHORT,
+    NEEDS_APPROVAL,
     NO_ARGUMENTS,
     NOBODY_TO_ASK,
     REJECTED,
     Answer,
     answer,
-    attached,
     connected_tools,
+    never_began,
     offered,
     parse_arguments,
     ready_for,
+    refuse,
     refuse_options,
 )
 from ._core.carrying import carrying
-from ._core.errors import ArgumentError, needs_extra
+from ._core.errors import ArgumentError, RefusedError, needs_extra
 from ._core.loops import run_sync
 from ._core.names import digest
+from ._core.records import attached
 from ._core.schema import Schema, copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Derived, Toolkit
@@ -117,13 +120,14 @@ class ToolcribTool(AsyncBaseTool):
         if workflow is None or not (written := await _written(workflow, tool.name)):
             # Code made this call. A pause would run its step again, with every call before this one.
             if tool.needs_confirmation(arguments, context=context, run_id=_stretch()):
-                return Answer(f"Error: {NOBODY_TO_ASK}")
+                return await refuse(tool, arguments, RefusedError(NOBODY_TO_ASK), context=context, run_id=_stretch())
             position = None
             if workflow is not None:
                 position = Position(repr((_stretch(), arguments)), str(workflow.retry_info().retry_number))
             return await answer(tool, arguments, context=context, run_id=_stretch(), position=position)
         if tool.parameters["properties"] and not any(_is_whole(each, tool, arguments) for each in written):
-            return Answer(f"Error: {CUT_SHORT if arguments else NO_ARGUMENTS}")
+            error = ArgumentError(CUT_SHORT if arguments else NO_ARGUMENTS)
+            return await refuse(tool, arguments, error, context=context, run_id=_stretch())
         async with attached(workflow.store, asyncio.Lock):
             run = await _Run.of(workflow)
             try:
@@ -179,7 +183,12 @@ class _Run:
             return True
         question = next((q for q in asked if self.questions[q]["stretch"] != stretch), f"{call}-{token_hex(8)}")
         self.questions.setdefault(question, {"waiter": question})["stretch"] = stretch
-        details: Any = {"id": question, "name": tool.name, "args": arguments, "prefix": f"{tool.name} needs approval."}
+        details: Any = {
+            "id": question,
+            "name": tool.name,
+            "args": arguments,
+            "prefix": NEEDS_APPROVAL.format(tool.name),
+        }
         await self._wait(workflow, question, InputRequiredEvent(**details))
         raise AssertionError("A question that has just been asked has no answer.")
 
@@ -213,7 +222,7 @@ async def _written(workflow: Context, name: str) -> list[Any]:
 def _is_whole(written: Any, tool: Tool, arguments: dict[str, Any]) -> bool:
     """LlamaIndex completes broken JSON, or reads it as no arguments."""
     with suppress(ArgumentError):
-        return bool(written or tool.read_only) and (
+        return not never_began(tool, written) and (
             not isinstance(written, str) or parse_arguments(written) == arguments
         )
     return False

@@ -13,19 +13,18 @@ from typing import Any, Literal, TypedDict
 
 import msgspec
 
-from ._core.adapting import remember
 from ._core.errors import (
     ArgumentError,
     AuthError,
     OutcomeUnknownError,
     RefusedError,
-    ResponseTooLargeError,
     SelectionError,
     ToolcribError,
 )
+from ._core.records import remember
 from ._core.result import ToolResult
 from ._core.rows import RowsResult
-from ._core.tool import Call, Middleware, Run, Watcher
+from ._core.tool import Call, Middleware, Run, Watcher, user_of
 
 __all__ = ["AuditRecord", "audit", "budget"]
 
@@ -61,11 +60,7 @@ def audit(
         raise ValueError("audit takes functions: a sink for each record, and user= to name who called.")
     if sink is None and not _log.level:
         _log.setLevel(logging.INFO)
-    return _Audit(sink or _to_log, user or _user_id)
-
-
-def _user_id(context: Any) -> object:
-    return getattr(context, "user_id", None)
+    return _Audit(sink or _to_log, user or user_of)
 
 
 class _Audit(Watcher):
@@ -146,7 +141,7 @@ class _Budget:
             wrote = not result.replayed
             return result
         except ToolcribError as error:
-            wrote = isinstance(error, OutcomeUnknownError | ResponseTooLargeError)
+            wrote = error._may_have_written
             raise
         finally:
             if not wrote:

@@ -4,9 +4,10 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
-from ._core.adapting import answer, attached, connected_tools, name_of, refuse_options, remember
+from ._core.adapting import answer, connected_tools, refuse_options
 from ._core.carrying import carrying
 from ._core.errors import needs_extra
+from ._core.records import attached, name_of, remember
 from ._core.schema import copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import msgspec
 
-from ._core.adapting import Attachment, answer, check_toolkit, name_of, offered, parse_arguments
+from ._core.adapting import Attachment, answer, check_toolkit, offered, parse_arguments
 from ._core.carrying import carrying
 from ._core.errors import ArgumentError, SelectionError, needs_extra
+from ._core.records import name_of
 from ._core.schema import copied
 from ._core.tool import Position, Tool
 from ._core.toolkit import Toolkit

@@ -47,7 +47,7 @@ async def test_model_sees_just_the_selection_and_reads_its_rows(driver, hotel, h
     assert offered.keys() == {"book-hotel", "change-booking-dates", "cancel-booking", "list-my-bookings"}
     assert list(offered["cancel-booking"]["parameters"]["properties"]) == ["booking_id"]
     assert offered["cancel-booking"]["description"].startswith("Cancel one of a guest's bookings.")
-    assert outcome.text.startswith('["booking_id","hotel",')
+    assert outcome.text.startswith('2 rows:\n["booking_id","hotel",')
     assert "Last Tram Lodge" in outcome.text
 
 

@@ -23,6 +23,7 @@ from tests.adapters.test_langchain import graph
 from tests.support import lab as labs
 from tests.support.model import cut_short, in_turn, insisting, script
 from toolcrib.langchain import as_tools
+from toolcrib.middleware import audit
 
 INSERT = ("insert", {"note": "x"})
 SLOW = ("slow-insert", {"seconds": 0})
@@ -270,6 +271,14 @@ async def test_arguments_that_a_stream_cut_short_are_not_written(driver, payment
         nothing = {"amount": None} if framework == "adk" else {}  # ADK can't tell {} from broken JSON.
         await streamed(driver, framework, agent, script(("pay", {"amount": 10, "account": "a"}), ("pay", nothing)))
     assert notes() == ["10a", ""]
+
+
+@pytest.mark.parametrize("framework", ["adk", "langchain", "llamaindex"])
+async def test_write_that_the_adapter_refuses_is_audited(driver, payments, framework):
+    records = []
+    async with payments.toolkit(middleware=[audit(records.append)]) as toolbox:
+        await streamed(driver, framework, driver.agent(toolbox), script(cut_short("pay", "", "length")))
+    assert [(record["tool"], record["outcome"]) for record in records] == [("pay", "refused")]
 
 
 @langchain

@@ -12,15 +12,17 @@ import pytest
 from agno.db.in_memory import InMemoryDb
 from agno.team import Team
 from agno.tools.function import Function
+from mcp_types import ImageContent
 from pydantic import BaseModel
 
 import toolcrib
+from tests.server.serving import hosting
 from tests.support import lab as labs
 from tests.support.background import lets_go
 from tests.support.lab import ODD_NAMES
 from tests.support.model import script
 from tests.support.sample_server import PIXEL
-from toolcrib import MCPClient
+from toolcrib import MCPClient, MCPServer
 from toolcrib.agno import MCPToolbox, MCPTools, as_toolkit
 
 INSERT = script(("insert", {"note": "None"}))
@@ -62,6 +64,14 @@ async def test_output_schema_leaves_optional_parameters_and_maps_alone(lab, runn
         offered = model.offered[0]["shapes"]
         assert (offered["parameters"], offered["strict"]) == (tools.toolkit.functions["shapes"].parameters, False)
     assert output.content == Reply(text="Done.")
+
+
+async def test_image_that_providers_refuse_is_only_named(agent, model):
+    server = MCPServer("art", tools={"draw": lambda: ImageContent(data="Ag==", mime_type="image/svg+xml")})
+    with hosting(server.app()) as url:
+        async with MCPTools(url=f"{url}/mcp") as tools:
+            output = await agent(tools).arun(script(("draw", {})))
+    assert (output.images, "image/svg+xml data, which is not shown" in model.tool_replies[0]) == (None, True)
 
 
 async def test_media_stays_media(sample_http, agent, model):
@@ -207,6 +217,12 @@ async def test_middleware_sees_a_call_that_the_cache_answers(proxy, agent):
     client = MCPClient({"db": toolcrib.MCPToolbox(proxy.url, "read", middleware=[record])})
     await agent(as_toolkit(client, cache_results=True)).arun(script(*[("db_echo", {"guest": "ann"})] * 3))
     assert (seen, len(proxy.calls)) == (["ann"] * 3, 1)
+
+
+async def test_cache_keeps_two_servers_tools_of_one_name_apart(lab, agent, model):
+    client = MCPClient({name: lab.toolkit(toolsets="read", bound_params={"guest": name}) for name in ("eu", "us")})
+    await agent(as_toolkit(client, cache_results=True)).arun(script(("eu_echo", {}), ("us_echo", {})))
+    assert [json.loads(reply)["guest"] for reply in model.tool_replies] == ["eu", "us"]
 
 
 async def test_constant_that_may_have_been_text_is_refused(lab, agent, model, notes):

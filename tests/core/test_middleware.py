@@ -134,7 +134,7 @@ async def test_every_view_follows_new_rows(lab):
 
     async with lab.toolkit(toolsets="read", middleware=[drop_names]) as toolbox:
         result = await toolbox.call("rows", {"n": 2})
-    assert (result.rows, result.text) == ([{"id": 1}, {"id": 2}], '["id"]\n[1]\n[2]')
+    assert (result.rows, result.text) == ([{"id": 1}, {"id": 2}], '2 rows:\n["id"]\n[1]\n[2]')
     assert [block.text for block in result.content] == ['{"id":1}', '{"id":2}']
 
 
@@ -201,3 +201,11 @@ async def test_call_that_waits_in_a_middleware_outlasts_a_close(lab):
         await asyncio.sleep(0)
     assert (await call).rows
     assert not toolbox.initialized
+
+
+async def test_write_with_no_rows_is_no_plain_success_after_with_rows(lab):
+    async def copy(call, run):
+        return (result := await run(call)).with_rows(result.rows)
+
+    async with lab.toolkit(toolsets="query", middleware=[copy]) as toolbox:
+        assert "does not show whether it changed any" in (await toolbox.call("touch")).text

@@ -121,7 +121,7 @@ async def test_odd_and_repeated_names(exploring):
     table = await explorer.keep(
         'SELECT g AS id, 2 AS id, 3 AS "ID", 4 AS "a ""b""; --?", 5 AS "order" FROM generate_series(1, 2500) g'
     )
-    [row] = (await explorer.query(f"SELECT *, id FROM {table} WHERE id = 2500; -- Last.")).rows
+    [row] = (await explorer.query(f"SELECT *, id FROM {table} WHERE id = 2500 AND 'Zürich; é' > ''; -- Last.")).rows
     assert row == {"id": 2500, "id_2": 2, "ID_3": 3, 'a "b"; --?': 4, "order": 5, "id_3": 2500}
     with pytest.raises(ToolError) as raised:
         await explorer.query(f"SELECT nope FROM {table}")

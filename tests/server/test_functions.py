@@ -164,7 +164,7 @@ async def test_failure_is_logged_and_not_shown_to_the_client(function, caplog):
     async with served(tools={"fail": function, "fine": lambda: "fine"}) as client:
         text = await complaint(client, "fail")
         assert await answer(client, "fine") == "fine"
-    assert text == "Error: The tool failed on the server. It may have done part of its work."
+    assert text == "The tool failed on the server. It may have done part of its work."
     assert "Traceback" in caplog.text
 
 

@@ -24,7 +24,7 @@ async def test_gateway_offers_the_selection_with_its_bindings(lab, era):
         assert listed.keys() == {"db_rows", "db_echo"}
         assert listed["db_rows"].annotations.read_only_hint
         assert json.loads(await answer(client, "db_echo", {"note": None})) == {"guest": "ana", "note": None}
-        assert await answer(client, "db_rows", {"n": 2}) == '["id","name"]\n[1,"row 1"]\n[2,"row 2"]'
+        assert await answer(client, "db_rows", {"n": 2}) == '2 rows:\n["id","name"]\n[1,"row 1"]\n[2,"row 2"]'
     assert not toolkit.initialized
 
 

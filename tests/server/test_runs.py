@@ -103,4 +103,4 @@ async def test_workflow_with_a_failed_step_is_an_error(nested):
     steps = [Parallel(bad, Step("fine", executor=shout)) if nested else bad, Step("last", executor=shout)]
     async with served(workflows={"flow": Workflow(steps=steps)}) as client:
         text = await complaint(client, "flow", {"input": "hi"})
-    assert text == "Error: The workflow failed. It may have done part of its work."
+    assert text == "The workflow failed. It may have done part of its work."

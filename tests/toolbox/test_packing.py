@@ -123,4 +123,4 @@ def test_any_reply_gives_a_result_or_our_own_error(reply, tool, texts, failed):
         assert len(result.text) <= 400
         assert all(type(row) is dict for row in result.rows)
     except ToolcribError as error:
-        assert error.for_model.startswith("Error: ")  # noqa: PT017
+        assert error.for_model.startswith("Error: ") != isinstance(error, OutcomeUnknownError)  # noqa: PT017

@@ -29,7 +29,7 @@ async def test_toolbox_in_a_plain_config_entry(lab, entry, notes):
     entries |= {"url": {"url": f"{lab.url}/mcp"}, "sse": {"url": f"{lab.url}/mcp/sse"}}
     async with MCPClient.from_config({"mcpServers": {"db": entries[entry]}}) as client:
         assert (await client.call("sql", {"query": "SELECT 1 AS id, 2 AS id"})).rows == [{"id": 1, "id_2": 2}]
-        assert (await client.call("rows", {"n": 2})).text.startswith('["id","name"]')
+        assert (await client.call("rows", {"n": 2})).text.startswith('2 rows:\n["id","name"]')
         with pytest.raises(ArgumentError, match="would round"):
             await client.call("rows", {"n": 2**53 + 1})
         with pytest.raises(ToolError, match="SQLSTATE 22021"):

@@ -20,6 +20,12 @@ def sql(lab):
 
 
 def table(text):
+    count, _, rows = text.partition("\n")
+    assert count == f"{rows.count(chr(10))} rows:"
+    return uncounted(rows)
+
+
+def uncounted(text):
     header, *lines = (json.loads(line, parse_float=Decimal) for line in text.split("\n"))
     return [dict(zip(header, cells, strict=True)) for cells in lines]
 
@@ -35,7 +41,7 @@ async def test_rows_have_one_shape_for_any_count(lab, way, db):
     assert results[0].text == "Success. No rows were returned."
     assert update.text == "The call ran and returned no rows. That does not show whether it changed any."
     assert results[1].text == '{"id":1,"name":"row 1"}'
-    assert results[2].text == '["id","name"]\n[1,"row 1"]\n[2,"row 2"]'
+    assert results[2].text == '2 rows:\n["id","name"]\n[1,"row 1"]\n[2,"row 2"]'
 
 
 async def test_json_format_gives_the_servers_blocks(lab):
@@ -89,7 +95,7 @@ def test_any_cells_round_trip(sql, pairs, same_name):
 def test_columns_with_one_name_all_survive(sql):
     result = sql("SELECT 1 AS id, '{\"id\": 1.50}'::json AS id, 3 AS id_2, 4.10 AS id FROM generate_series(1, 2)")
     assert result.rows[0] == {"id": 1, "id_3": {"id": Decimal("1.5")}, "id_2": 3, "id_4": Decimal("4.10")}
-    assert result.text.startswith('["id","id_3","id_2","id_4"]\n[1,{"id":1.5},3,4.10]')
+    assert result.text.startswith('2 rows:\n["id","id_3","id_2","id_4"]\n[1,{"id":1.5},3,4.10]')
 
 
 def test_any_column_name_heads_a_table(sql):
@@ -102,7 +108,9 @@ def test_only_a_column_of_midnights_shows_as_dates(sql):
         "SELECT column1::date AS day, column2::timestamp AS moment FROM (VALUES "
         "(NULL, '2030-01-01'), ('2030-01-02', '2030-01-02 09:30')) v"
     )
-    assert result.text == '["day","moment"]\n[null,"2030-01-01T00:00:00Z"]\n["2030-01-02","2030-01-02T09:30:00Z"]'
+    assert result.text == (
+        '2 rows:\n["day","moment"]\n[null,"2030-01-01T00:00:00Z"]\n["2030-01-02","2030-01-02T09:30:00Z"]'
+    )
 
 
 @pytest.mark.parametrize("bad", [1, 2])
@@ -110,7 +118,7 @@ def test_row_that_the_server_failed_to_encode_is_never_skipped(sql, bad):
     result = sql(f"SELECT CASE g WHEN {bad} THEN 'NaN' ELSE g::float8 END AS x FROM generate_series(1, 3) g")
     with pytest.raises(ToolError, match=f"Row {bad} .*fail to marshal"):
         _ = result.rows
-    assert "fail to marshal" in result.text.split("\n")[bad - 1]
+    assert "fail to marshal" in result.text.split("\n")[bad]
 
 
 class Model(pydantic.BaseModel):
@@ -143,7 +151,7 @@ async def test_many_rows_give_bounded_text_and_whole_rows(lab):
     assert result.truncated
     assert 49_900 < len(result.text) <= 50_000
     assert note == f"[Showing {len(lines) - 1:,} of 100,000 rows. A total over these would be wrong. Narrow the query.]"
-    assert table("\n".join(lines)) == result.rows[: len(lines) - 1]
+    assert uncounted("\n".join(lines)) == result.rows[: len(lines) - 1]
     assert len(result.rows) == 100_000
 
 

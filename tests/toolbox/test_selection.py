@@ -150,6 +150,7 @@ def test_illegal_toolset_name_is_named(toolsets):
         ({"url": "db.example:5000"}, "url must look like"),
         ({"url": None}, "exactly one of"),
         ({"timeout_seconds": 0}, "above 0"),
+        ({"max_connections": 0.5}, "whole number"),
         ({"max_result_chars": 10}, "at least 200"),
         ({"result_format": "csv"}, "'table' or 'json'"),
         ({"bound_params": ["guest"]}, "must map names"),

@@ -31,7 +31,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _group(
-    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     pass
 

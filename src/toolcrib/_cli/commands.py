@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from .._client.client import MCPClient
+from .._client.client import GOING_ON, MCPClient
 from .._core.blocks import BlockResult
 from .._core.errors import ArgumentError, ConnectError, OutcomeUnknownError, SelectionError, ToolcribError, ToolError
 from .._core.export import as_csv
@@ -52,7 +52,7 @@ def run(command: str, given: Options) -> int:
 async def _connected(given: Options) -> AsyncIterator[MCPToolbox | MCPClient]:
     async with await chosen_toolkit(given) as toolkit:
         for failure in toolkit.failures.values() if isinstance(toolkit, MCPClient) else ():
-            tell(f"{failure} Going on with the other servers.")
+            tell(f"{failure} {GOING_ON}")
         yield toolkit
 
 
@@ -73,7 +73,7 @@ async def toolsets(given: Options) -> None:
 
 async def tools(given: Options) -> None:
     async with _connected(given) as toolkit:
-        every = [*toolkit.functions.values(), *toolkit.withheld.values()]
+        every = toolkit._selected
     reasons = {tool: reworded(given, tool.withheld_because or "") for tool in every}
     if given.json:
         keys = ["name", "description", "parameters", "read_only", "requires_confirmation"]

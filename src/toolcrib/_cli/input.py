@@ -9,6 +9,7 @@ from typing import Any
 
 from .._client.client import MCPClient
 from .._client.config import Locks, expand, read_servers
+from .._core.given import is_blank
 from .._core.schema import kinds
 from .._toolbox.toolkit import MCPToolbox
 from ..middleware import audit
@@ -87,7 +88,7 @@ async def chosen_toolkit(given: Options, locks: Locks = None) -> MCPToolbox | MC
     if bound := _values("--bind", given.bind):
         # A value's type comes from the schemas, which no longer show a parameter once it is bound.
         async with MCPToolbox(given.url, **options) as unbound:
-            schemas = [tool.parameters for tool in (*unbound.functions.values(), *unbound.withheld.values())]
+            schemas = [tool.parameters for tool in unbound._selected]
         options["bound_params"] = dict(_bound(name, text, schemas) for name, text in bound.items())
     for name, claim in _values("--bind-claim", given.bind_claim).items():
         if name in bound:
@@ -98,7 +99,7 @@ async def chosen_toolkit(given: Options, locks: Locks = None) -> MCPToolbox | MC
 
 async def _claim(name: str, context: Any) -> Any:
     value = context.user.claims[name]
-    return value if str(value).strip() else None  # To many queries, "" means everyone.
+    return None if is_blank(value) else value
 
 
 def reworded(given: Options, message: str) -> str:
@@ -111,7 +112,7 @@ def reworded(given: Options, message: str) -> str:
 def _values(flag: str, words: list[str] | None, separator: str = "=") -> dict[str, str]:
     values = {name: expand(text, {}) for name, text in pairs(flag, words or (), separator).items()}
     for name, text in values.items():
-        if not text.strip():  # Most likely an unset shell variable, and to many queries "" means "everyone".
+        if is_blank(text):
             raise ValueError(f"{flag} gives {name!r} no value.")
     return values
 

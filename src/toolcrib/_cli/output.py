@@ -10,9 +10,9 @@ from decimal import Decimal
 from itertools import chain
 from typing import Any
 
-import msgspec
 from rich.cells import cell_len
 
+from .._core.cells import encoder
 from .._core.export import by_column, plain
 from .._core.result import Row
 from .._core.schema import kinds
@@ -22,7 +22,7 @@ from .._core.tool import Tool
 _BEYOND_JSON = r"\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _UNSAFE = re.compile(rf"[\x00-\x1f{_BEYOND_JSON}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_JSON}]")
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode = encoder.encode
 
 
 def safe(text: str) -> str:

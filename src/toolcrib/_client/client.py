@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("toolcrib")
 
+GOING_ON = "Going on with the other servers."
+
 
 class MCPClient(Toolkit):
     """The tools of several toolkits, which connect concurrently. docs/several-servers.md describes each option.
@@ -227,7 +229,7 @@ class MCPClient(Toolkit):
             self._combined.get()
         for name, error in failed.items():
             if name not in before or not self.initialized:
-                logger.warning("%s Going on with the other servers.", error)
+                logger.warning("%s %s", error, GOING_ON)
 
     def _combine(self) -> None:
         servers = {name: self._servers[name] for name in self._joined()}

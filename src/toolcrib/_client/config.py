@@ -17,6 +17,7 @@ import msgspec
 from dotenv.parser import parse_stream
 
 from .._core.errors import suggest
+from .._core.given import is_blank, read_text
 from .._core.names import Names, names
 from .._mcp.selection import Narrowing
 from .._mcp.toolkit import MCPTools
@@ -105,7 +106,10 @@ def read_servers(
     inputs: Mapping[str, str],
     locks: Locks = None,
 ) -> dict[str, MCPTools]:
-    """Return a toolkit for each enabled entry, or those in `only`. Given `locks`, it lists lock files there unread."""
+    """Return a toolkit for each enabled entry, or those in `only`.
+
+    With `locks`, each entry's lock file is added to that list, and is not applied.
+    """
     label = "The config" if isinstance(config, Mapping) else os.fspath(config)
     if label.lstrip().startswith("{"):
         raise ValueError("The config must be a path or a mapping, not JSON text.")
@@ -114,7 +118,7 @@ def read_servers(
             return _servers(config, Path.cwd(), only, inputs, locks)
         path = Path(config).expanduser().absolute()
         folder = path.parent.parent if path.parent.name in _SETTINGS_FOLDERS else path.parent
-        text = _read(path)
+        text = read_text(path, "The file")
         if path.parent.name == ".gemini":  # Only there is $NAME a variable wherever it stands.
             text = re.sub(r'\$([A-Za-z_]\w*+)(?!"\s*:)', r"${\1}", text)
         return _servers(_parse(text), folder, only, inputs, locks)
@@ -137,7 +141,7 @@ def expand(text: str, known: Mapping[str, str]) -> str:
             raise ValueError("A variable must look like ${NAME}, ${env:NAME} or ${input:id}. For a plain ${ write $${.")
         found = known.get(name, os.environ.get(name.removeprefix("env:")))
         # Even inside a URL an empty value widens: /mcp/${TOOLSET} would serve every tool.
-        if found is not None and found.strip():
+        if found is not None and not is_blank(found):
             return found
         if has_default:
             return default
@@ -145,15 +149,6 @@ def expand(text: str, known: Mapping[str, str]) -> str:
         raise ValueError(f"${{{name}}} is {'not set' if found is None else 'empty'}.{advice}")
 
     return _VARIABLE.sub(value, text)
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ValueError(f"The file can't be read ({error.strerror}).") from None
-    except UnicodeDecodeError:
-        raise ValueError("The file is not UTF-8. Save it in that encoding.") from None
 
 
 def _parse(text: str) -> Any:
@@ -263,7 +258,7 @@ def _options(entry: Mapping[str, Any], known: Mapping[str, str]) -> dict[str, An
                 value = {k: _BARE_VARIABLE.sub(r"\1${\2}", v) if isinstance(v, str) else v for k, v in value.items()}
             if not (value is None and key == "max_result_chars"):
                 value = msgspec.convert(_expanded(value, scope), _KEYS[key])
-            if key in ("bound_params", "secure_params") and (empty := [k for k in value if value[k] == ""]):
+            if key in ("bound_params", "secure_params") and (empty := [k for k in value if is_blank(value[k])]):
                 raise ValueError(f"{empty[0]!r} is empty.")
             options[key] = value
     if entry.get("tools") in ("*", ["*"]):
@@ -327,7 +322,7 @@ def _text(value: object) -> str:
 
 def _dotenv(path: Path) -> dict[str, str]:
     # `dotenv_values` would skip a missing file or a broken line, and with it a setting such as READ_ONLY.
-    lines = list(parse_stream(StringIO(_read(path))))
+    lines = list(parse_stream(StringIO(read_text(path, "The file"))))
     for line in lines:
         if line.error or (line.key and line.value is None):
             raise ValueError(f"Line {line.original.line} of {path.name} is not NAME=value.")

@@ -1,21 +1,19 @@
 """What adapters share. Above all, each of them and the gateway make a model's call through `answer`."""
 
 import logging
-import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from secrets import token_hex
-from typing import Any, NamedTuple, TypeVar, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import msgspec
 
 from .errors import ArgumentError, ConnectError, SelectionError, ToolcribError, warn_once
+from .records import attached, remember
 from .result import ToolResult
 from .tool import Arguments, Call, CallOptions, Tool
 from .toolkit import Toolkit
-
-T = TypeVar("T")
 
 logger = logging.getLogger("toolcrib")
 
@@ -25,11 +23,11 @@ _IMAGE_TYPES = {"image/gif", "image/jpeg", "image/png", "image/webp"}
 MOST_TOOLS = 128
 CUT_SHORT = "The arguments may have been cut short, so the tool did not run. Make the call again, whole."
 NO_ARGUMENTS = f"{CUT_SHORT} To give none, set one parameter to null."
+NEEDS_APPROVAL = "{} needs approval."
 REJECTED = "The user rejected this call, so it did not run."
 NOBODY_TO_ASK = "This call needs a person's approval, and nobody can be asked. Nothing was changed."
 _REPLAYED = "This call was not sent again, because it had already been made. Its result was:\n"
 
-_attached: dict[tuple[int, object], Any] = {}
 _decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -72,24 +70,36 @@ async def answer(tool: Tool, arguments: Arguments | str | bytes, **options: Unpa
 
     Asking for confirmation first is the adapter's job.
     """
+    if isinstance(arguments, str | bytes):
+        try:
+            if never_began(tool, arguments.strip()):
+                raise ArgumentError(f"{CUT_SHORT} To give none, write {{}}.")
+            arguments = parse_arguments(arguments)
+        except ArgumentError as error:
+            return await refuse(tool, {}, error, **options)
     try:
-        if isinstance(arguments, str | bytes):
-            try:
-                if not (arguments.strip() or tool.read_only) and tool.parameters["properties"]:
-                    raise ArgumentError(f"{CUT_SHORT} To give none, write {{}}.")
-                arguments = parse_arguments(arguments)
-            except ArgumentError as error:
-                await tool._refuse(Call(tool, {}, **options), error)
         result = await tool.call(arguments, **options)
     except ToolcribError as error:
-        return Answer(tell_model(tool, error), error=error)
+        return _failure(tool, error)
     return Answer(_REPLAYED * result.replayed + result.text, tuple(map(_attachment, result.media)), result)
 
 
-def tell_model(tool: Tool, error: ToolcribError) -> str:
+async def refuse(tool: Tool, arguments: Arguments, error: ToolcribError, **options: Unpack[CallOptions]) -> Answer:
+    """Answer a call that an adapter stops, in such a way that an audit still records it."""
+    with suppress(ToolcribError):
+        await tool._refuse(Call(tool, arguments, **options), error)
+    return _failure(tool, error)
+
+
+def never_began(tool: Tool, written: object) -> bool:
+    """Whether a write's arguments may have been lost whole. A stream that ends early leaves them blank."""
+    return not (written or tool.read_only) and bool(tool.parameters["properties"])
+
+
+def _failure(tool: Tool, error: ToolcribError) -> Answer:
     if error._advice:  # The model gets only its next step, so the log has the cause.
         logger.warning("%s: %s: %s", tool.name, type(error).__name__, error)
-    return error.for_model
+    return Answer(error.for_model, error=error)
 
 
 def parse_arguments(text: str | bytes | bytearray) -> dict[str, Any]:
@@ -147,25 +157,3 @@ def offered(toolkit: Toolkit) -> Mapping[str, Tool]:
     if len(tools) > MOST_TOOLS:
         warn_once(f"{toolkit.name} offers {len(tools)} tools, and some model providers refuse more than {MOST_TOOLS}.")
     return tools
-
-
-def attached(thing: object, make: Callable[[], T], kind: object = None) -> T:
-    """Return a value that is kept for as long as a framework's object lives, without touching that object."""
-    if (key := (id(thing), kind)) not in _attached:
-        _attached.setdefault(key, make())
-        weakref.finalize(thing, _attached.pop, key, None).atexit = False
-    value: T = _attached[key]
-    return value
-
-
-def name_of(thing: object) -> str:
-    """Return an id that this object keeps, and that no other ever gets. `id()` itself is reused."""
-    return attached(thing, lambda: token_hex(16), str)
-
-
-def remember(records: OrderedDict[Any, T], key: object, value: T, most: int = 10_000) -> T:
-    """Return what is recorded under `key`, which is `value` unless there was something. The oldest are forgotten."""
-    value = records.setdefault(key, value)
-    if len(records) > most:
-        records.popitem(last=False)
-    return value

@@ -35,8 +35,8 @@ class BlockResult(ToolResult):
             return block.model_copy(update={"text": hide.text(block.text, values)}) if hasattr(block, "text") else block
 
         blocks = list(map(shown, self._reply.content))
-        if any(_as_text(block) == WITHHELD for block in blocks):  # That may have been the header of the others.
-            values.append("")  # It is in any text.
+        if any(_as_text(block) == WITHHELD for block in blocks):  # It may have named the other blocks' columns.
+            values.append("")  # Every text contains this, so all are withheld.
             return list(map(shown, blocks))
         return blocks
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 
+from .cells import DAY, MIDNIGHT, decode_cells, distinct_names, encoder, survives_float
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
@@ -17,8 +19,6 @@ MOST_COLUMNS = 2000
 MOST_DIGITS = 38
 
 _NULL = msgspec.Raw(b"null")
-_encode = msgspec.json.Encoder().encode
-_decode_rows = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
@@ -35,14 +35,13 @@ def _all(cell: bytes) -> Any:
 
 
 _CLOCK = rb"\d\d:\d\d:\d\d(?:\.\d{1,6})?"
-_DAY = rb'"\d{4}-\d\d-\d\d'
 # A shape picks a type, and msgspec then checks each value, since 2030-13-45 has the shape of a date.
 _SHAPES = {
     "BOOLEAN": (_all(rb"true|false"), bool),
     "BIGINT": (_all(rb"-?\d++"), _Whole),
-    "DATE": (_all(_DAY + rb'(?:T00:00:00Z)?"'), date),  # Toolbox sends a DATE as midnight UTC.
-    "TIMESTAMPTZ": (_all(_DAY + rb"[T ]" + _CLOCK + rb'(?:Z|[+-]\d\d:\d\d)"'), datetime),
-    "TIMESTAMP": (_all(_DAY + rb"[T ]" + _CLOCK + rb'"'), datetime),
+    "DATE": (_all(DAY + rb'(?:%s|")' % MIDNIGHT), date),
+    "TIMESTAMPTZ": (_all(DAY + rb"[T ]" + _CLOCK + rb'(?:Z|[+-]\d\d:\d\d)"'), datetime),
+    "TIMESTAMP": (_all(DAY + rb"[T ]" + _CLOCK + rb'"'), datetime),
     "TIME": (_all(rb'"' + _CLOCK + rb'"'), time),
 }
 _EXPONENT = re.compile(rb"[\d.]++[eE][+-]?\d\d?(?!\d)")
@@ -51,49 +50,39 @@ _NUMBERS = _all(rb"-?\d[\d.]*+(?:[eE][+-]?\d{1,9})?")
 
 def columns_of(texts: Sequence[str | bytes]) -> list[Column]:
     """Raises `ValueError` if they are not all JSON, or have too many keys."""
-    rows = [_decode_rows(text) if text[:1] in ("{", b"{") else _as_row(text) for text in texts]
+    rows = [decode_cells(text) if text[:1] in ("{", b"{") else _as_row(text) for text in texts]
     names = list(dict.fromkeys(chain.from_iterable(rows))) or ["value"]
     if len(names) > MOST_COLUMNS:
         raise ValueError(f"it has more than {MOST_COLUMNS:,} columns")
+    # DuckDB ignores a name's case, and takes no empty one.
+    distinct = distinct_names(tuple(name.replace("\0", "") or "column" for name in names), str.lower)
     cells = ([row.get(name, _NULL) for row in rows] for name in names)
-    return [Column(name, *_typed(column)) for name, column in zip(_distinct(names), cells, strict=True)]
+    return [Column(name, *_typed(column)) for name, column in zip(distinct, cells, strict=True)]
 
 
 def _as_row(text: str | bytes) -> dict[str, msgspec.Raw]:
     return {"value": msgspec.json.decode(text, type=msgspec.Raw)}
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """DuckDB ignores a name's case, and takes no empty one."""
-    taken: dict[str, str] = {}
-    for name in names:
-        stem = key = name.replace("\0", "") or "column"
-        number = 1
-        while key.lower() in taken:
-            key = f"{stem}_{(number := number + 1)}"
-        taken[key.lower()] = key
-    return list(taken.values())
-
-
 def _typed(column: list[msgspec.Raw]) -> tuple[str, bytes]:
-    cells = _encode(column)
+    cells = encoder.encode(column)
     if not cells.strip(b"[],nul"):
         return "VARCHAR", cells
     for kind, (has_shape, checked) in _SHAPES.items():
         if has_shape(cells):
             with suppress(ValueError):
-                exact = cells.replace(b'T00:00:00Z"', b'"') if kind == "DATE" else cells
+                exact = cells.replace(MIDNIGHT, b'"') if kind == "DATE" else cells
                 msgspec.json.decode(exact, type=list[checked | None])  # type: ignore[valid-type]
                 return kind, exact
     if _NUMBERS(cells):
         kind, cells = _numbers(cells)
         return kind, (b'["%s"]' % cells[1:-1].replace(b",", b'","')).replace(b'"null"', b"null")
     with suppress(ValueError):
-        return "VARCHAR", _encode(msgspec.json.decode(cells, type=list[str | None]))
+        return "VARCHAR", encoder.encode(msgspec.json.decode(cells, type=list[str | None]))
     texts = list(map(bytes, column))
     if all(text[:1] in b"{[n" for text in texts):
-        return "JSON", _encode([None if text == b"null" else text.decode() for text in texts])
-    return "VARCHAR", _encode([msgspec.Raw(text) if text[:1] in b'"n' else text.decode() for text in texts])
+        return "JSON", encoder.encode([None if text == b"null" else text.decode() for text in texts])
+    return "VARCHAR", encoder.encode([msgspec.Raw(text) if text[:1] in b'"n' else text.decode() for text in texts])
 
 
 def _numbers(cells: bytes) -> tuple[str, bytes]:
@@ -103,7 +92,7 @@ def _numbers(cells: bytes) -> tuple[str, bytes]:
     fits = b"e" not in digits.lower() and max(map(len, re.findall(rb"[\[,]-?(\d+)", digits))) + scale <= MOST_DIGITS
     if scale > 12 or not fits:  # Floats would leave a decimal no digits for a product.
         numbers = (each.decode() for each in cells[1:-1].split(b",") if each != b"null")
-        if all(Decimal(repr(float(each))) == Decimal(each) for each in numbers):
+        if all(survives_float(Decimal(each)) for each in numbers):
             return "DOUBLE", cells
     return (f"DECIMAL({MOST_DIGITS},{scale})", digits) if fits else ("VARCHAR", cells)
 

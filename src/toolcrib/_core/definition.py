@@ -48,7 +48,7 @@ class Definition:
 
     @property
     def read_only(self) -> bool:
-        return self.annotations.get("readOnlyHint") is True
+        return says_read_only(self.annotations)
 
     @property
     def properties(self) -> Mapping[str, Any]:
@@ -57,3 +57,7 @@ class Definition:
     @property
     def services(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(chain.from_iterable(self.tokens)))
+
+
+def says_read_only(annotations: Mapping[str, Any]) -> bool:
+    return annotations.get("readOnlyHint") is True

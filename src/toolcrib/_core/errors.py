@@ -37,7 +37,7 @@ class ToolcribError(Exception):
     """The base of every error that toolcrib raises after construction."""
 
     _advice: str | None = None
-    _reached_tool = False
+    _reached_tool = _may_have_written = False
 
     @property
     def for_model(self) -> str:
@@ -102,7 +102,7 @@ class CallTimeoutError(ToolcribError):
 class OutcomeUnknownError(ToolcribError):
     """A write was sent, and no answer shows that it was not applied."""
 
-    _reached_tool = True
+    _reached_tool = _may_have_written = True
     _advice = (
         "The outcome is unknown: this change may have been applied. "
         "Do not repeat it before you have checked the current state."
@@ -116,7 +116,7 @@ class OutcomeUnknownError(ToolcribError):
 class ResponseTooLargeError(ToolcribError):
     """The tool ran, but its reply is past `max_response_bytes`."""
 
-    _reached_tool = True
+    _reached_tool = _may_have_written = True
     _advice = "The tool ran, and any change it makes was made, but its result is too large to read."
 
 
@@ -146,4 +146,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ImportError(f"This needs {error.name!r}. Install toolcrib with its [{extra}] extra.") from error
+        raise missing_extra(error.name, extra) from error
+
+
+def missing_extra(module: str | None, extra: str) -> ImportError:
+    return ImportError(f"This needs {module!r}. Install toolcrib with its [{extra}] extra.")

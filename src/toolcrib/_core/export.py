@@ -6,21 +6,16 @@ from decimal import Decimal
 from itertools import chain
 from typing import Any
 
+from .cells import encoder, short_dates
 from .columns import columns_of, connect, load
 from .result import Row
-from .rows import encoder
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")  # noqa: RUF001
-_MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\dT00:00:00Z")
 
 
-def by_column(rows: Sequence[Row], missing: Any = None) -> dict[str, list[Any]]:
-    """Return each column's values. One that is midnight UTC throughout, as Toolbox sends dates, is cut to them."""
-    columns = {name: [row.get(name, missing) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
-    for values in columns.values():
-        if all(value is None or (type(value) is str and _MIDNIGHT.fullmatch(value)) for value in values):
-            values[:] = [value and value[:10] for value in values]
-    return columns
+def by_column(rows: Sequence[Row], missing: Any = None) -> dict[str, Sequence[Any]]:
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return {name: short_dates([row.get(name, missing) for row in rows]) for name in names}
 
 
 def plain(number: Decimal) -> str:

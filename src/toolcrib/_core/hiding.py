@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from .cells import decode_cells, encoder
 from .names import Names, names
 
 WITHHELD = "[Left out, because it may show a hidden column.]"
 
-_encode = msgspec.json.Encoder().encode
-_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_encode = encoder.encode
 _decode_any = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | str).decode
 _MAY_BE_JSON = re.compile(r"\s*[{\[]")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -44,7 +44,7 @@ class Hider:
         """Return JSON without those keys. Other text goes whole, if it names one or has one of these values."""
         with suppress(ValueError, RecursionError):
             if text.startswith("{") and text.count("{") == 1 and "[" not in text and "\\" not in text:  # The usual row.
-                cells = _decode_object(text)
+                cells = decode_cells(text)
                 return _encode({key: cell for key, cell in cells.items() if not self._hides(key)}).decode()
             if _MAY_BE_JSON.match(text) or text.startswith(('"{', '"[')):
                 return _encode(self._without(text.encode())).decode()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
+from .cells import encoder
 from .errors import OutcomeUnknownError, ToolcribError, ToolError, needs_extra
 from .hiding import hider
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Row = dict[str, Any]
+
+NO_TEXT = "Success. The tool returned no text."
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
@@ -63,7 +66,7 @@ class ToolResult:
     @staticmethod
     def from_rows(rows: Iterable[Mapping[str, Any]]) -> "ToolResult":
         """Return a result with these rows. Their values must have a JSON form, as dates and `Decimal`s do."""
-        from .rows import RowsResult, encoder
+        from .rows import RowsResult
 
         given = list(rows)
         if not all(isinstance(row, Mapping) for row in given):
@@ -82,7 +85,9 @@ class ToolResult:
 
     def with_rows(self, rows: Iterable[Mapping[str, Any]]) -> "ToolResult":
         """Return a result with these rows in place of all that this one holds."""
-        return self.from_rows(rows)._fitted(self._style, replayed=self.replayed)
+        result = self.from_rows(rows)
+        result._wrote = self._wrote
+        return result._fitted(self._style, replayed=self.replayed)
 
     @property
     def text(self) -> str:
@@ -134,7 +139,7 @@ class ToolResult:
             try:
                 return arrow_stream(self._json_rows())
             except (ValueError, RecursionError) as error:
-                raise self._unreadable(len(self.rows) + 1, str(error)) from None  # Mostly `rows` itself says why.
+                raise self._unreadable(len(self.rows) + 1, str(error)) from None  # `rows` mostly raises first.
 
     def rows_as(self, kind: type[T]) -> list[T]:
         """Return the rows validated as a Pydantic model, dataclass or `TypedDict`."""
@@ -179,7 +184,7 @@ class ToolResult:
         return self._parse(self.with_rows(self.rows)._shown())
 
     def _render(self) -> tuple[str, bool]:
-        text, limit = "\n".join(self._shown()) or "Success. The tool returned no text.", self._style.limit
+        text, limit = "\n".join(self._shown()) or NO_TEXT, self._style.limit
         if limit is None or len(text) <= limit:
             return text, False
         note = f"\n[Cut short: the whole text has {len(text):,} characters. Ask for less.]"

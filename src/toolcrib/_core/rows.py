@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -12,15 +12,12 @@ from typing import Any
 
 import msgspec
 
+from .cells import decode_cells, distinct_names, encoder, short_dates
 from .hiding import hider
 from .result import Row, ToolResult
 
-encoder = msgspec.json.Encoder(decimal_format="number")
 _decode_pairs = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=list).decode
-_decode_cells = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NO_ROWS_OF_A_WRITE = "The call ran and returned no rows. That does not show whether it changed any."
-_MIDNIGHT = b'T00:00:00Z"'
-_DATES = re.compile(rb'\[(?:(?:"....-..-..T00:00:00Z"|null),?)++\]')
 _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 
 
@@ -83,7 +80,7 @@ def _as_table(texts: list[str]) -> str | None:
         rows = list(map(decode, texts if keys == names else _renamed(texts, names, keys)))
     except (msgspec.DecodeError, RecursionError):
         return None
-    columns = map(_short_dates, zip(*map(msgspec.structs.astuple, rows), strict=True))
+    columns = map(short_dates, zip(*map(msgspec.structs.astuple, rows), strict=True))
     return _unescaped(encoder.encode_lines([header, *zip(*columns, strict=True)]).decode())[:-1]
 
 
@@ -103,15 +100,6 @@ def _layout(names: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...], C
     return header, keys, msgspec.json.Decoder(row).decode
 
 
-def _short_dates(column: tuple[msgspec.Raw, ...]) -> Sequence[Any]:
-    """Toolbox sends a DATE as midnight UTC, which doubles its tokens."""
-    first = bytes(column[0])
-    if (first.endswith(_MIDNIGHT) or first == b"null") and _DATES.fullmatch(cells := encoder.encode(column)):
-        dates: list[str | None] = msgspec.json.decode(cells.replace(_MIDNIGHT, b'"'))
-        return dates
-    return column
-
-
 def _unescaped(text: str) -> str:
     """Undo Go's HTML escaping, so that a model reads `B&B` and can quote it back."""
     if "\\" not in text:
@@ -125,7 +113,7 @@ def _unescaped(text: str) -> str:
 def with_distinct_columns(texts: list[str]) -> list[str]:
     # The quick way: a row that comes back as it was has no repeats.
     with suppress(IndexError, ValueError, RecursionError):
-        if encoder.encode(_decode_cells(texts[0])).decode() == texts[0]:
+        if encoder.encode(decode_cells(texts[0])).decode() == texts[0]:
             return texts
     names = _column_names(texts[0]) if texts else ()
     return texts if len(set(names)) == len(names) else _renamed(texts, names, distinct_names(names))
@@ -136,21 +124,6 @@ def _column_names(text: str) -> tuple[str, ...]:
         return tuple(name for name, _ in _decode_pairs(text)) if text.startswith("{") else ()
     except (ValueError, RecursionError):
         return ()
-
-
-def distinct_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Number the repeated columns (`id`, `id_2`), of which a JSON decoder would keep only the last."""
-    taken = set(names)
-    distinct: dict[str, None] = {}
-    last: dict[str, int] = {}
-    for name in names:
-        key = name
-        while name in distinct and key in taken:
-            last[name] = last.get(name, 1) + 1
-            key = f"{name}_{last[name]}"
-        taken.add(key)
-        distinct[key] = None
-    return tuple(distinct)
 
 
 def _renamed(texts: list[str], names: tuple[str, ...], keys: tuple[str, ...]) -> list[str]:

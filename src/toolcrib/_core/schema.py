@@ -1,6 +1,7 @@
 """The JSON Schema that a model sees, and what it says of a tool's arguments."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from .spelling import JSON_TYPES, Ambiguous, as_declared
 
 Schema = dict[str, Any]
 
+MOST_PROBLEMS = 5
 NAMED = {"properties", "patternProperties", "$defs", "definitions"}
 NESTED = {"items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"}
 _OPENERS = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
@@ -35,6 +37,17 @@ def renamed(tool: str, arguments: Mapping[str, Any], names: Mapping[str, str]) -
     if len(changed) < len(arguments):
         raise ArgumentError(f"A parameter of {tool!r} is given both by its alias and by its own name.")
     return changed
+
+
+def invalid(name: str, problems: Iterable[tuple[Any, str]]) -> ArgumentError:
+    """Return the error for these pairs of a path into the arguments and what is wrong there."""
+    lines = (f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems)
+    return ArgumentError(f"Invalid arguments for {name!r}: {'; '.join(map(_brief, islice(lines, MOST_PROBLEMS)))}.")
+
+
+def _brief(text: str) -> str:
+    # A validator quotes the whole value, and gives its reason last.
+    return text if len(text) <= 400 else f"{text[:100]} ... {text[-295:]}"
 
 
 def _completed(node: Any) -> Any:

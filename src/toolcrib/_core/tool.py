@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from inspect import iscoroutine
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypedDict, Unpack
 
+from .definition import says_read_only
 from .errors import ArgumentError, OutcomeUnknownError, RefusedError, SelectionError, ToolcribError, describe, warn_once
 from .loops import run_sync
 from .result import Style, ToolResult
@@ -104,7 +105,7 @@ class Tool:
     @property
     def read_only(self) -> bool:
         """Whether the server says that it changes nothing."""
-        return self.annotations.get("readOnlyHint") is True
+        return says_read_only(self.annotations)
 
     @property
     def requires_confirmation(self) -> bool:
@@ -222,6 +223,7 @@ class Tool:
 
     @property
     def _heart(self) -> "Tool":
+        """The innermost tool, which calls the server."""
         return self._inner._heart if self._inner else self
 
     def _at_heart(self, change: Callable[["Tool"], "Tool"]) -> "Tool":
@@ -236,6 +238,10 @@ class Tool:
     def __deepcopy__(self, memo: object) -> "Tool":
         # Frameworks copy their tools for each run, and a connection can't be copied.
         return self
+
+
+def user_of(context: Any) -> object:
+    return context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)
 
 
 def _holds(option: str, in_doubt: bool, predicate: Callable[..., object], *arguments: Any) -> bool:

@@ -28,7 +28,7 @@ class Shared(AbstractAsyncContextManager[Any]):
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         made = super().__new__(cls)
         given = tuple(map(_snapshot, arguments)), _snapshot(options)
-        made._made_with = lambda: given  # Its `repr` shows no secret.
+        made._made_with = lambda: given  # A closure, so that printing the attributes shows no secret.
         return made
 
     def __enter__(self) -> Self:
@@ -171,6 +171,10 @@ class Toolkit(NeedsAdapter, Shared):
         """Return itself, and any toolkits that it is made of."""
         return [self]
 
+    @property
+    def _selected(self) -> list[Tool]:
+        return [*self.functions.values(), *self.withheld.values()]
+
     def _lists_for_run(self) -> bool:
         return self._refresh or not (self._life.open and self._life.kept)
 
@@ -178,8 +182,7 @@ class Toolkit(NeedsAdapter, Shared):
         """Look a tool up by either name. A withheld one is found too, since calling it says what it lacks."""
         if tool := self._functions.get(name):
             return tool
-        tools = (*self._functions.values(), *self._withheld.values())
-        matches = [tool for tool in tools if name in (tool.name, tool.original_name)]
+        matches = [tool for tool in self._selected if name in (tool.name, tool.original_name)]
         if len(matches) == 1:
             return matches[0]
         if matches:

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import duckdb
 import msgspec
 
 from .._core import columns as typed
+from .._core.cells import distinct_names, encoder
 from .._core.columns import Column, quoted
-from .._core.rows import distinct_names, encoder
 from .workers import IDLE_SECONDS, receive, send
 
 MOST_QUERY_BYTES = 2 * 2**30
@@ -76,6 +76,10 @@ class Engine:
             typed.load(self._database, name, columns)
 
     def _checked(self, sql: str) -> duckdb.Statement:
+        starts = [at for at, kind in duckdb.tokenize(sql) if kind != duckdb.token_type.comment]
+        data = sql.encode()
+        ends = takewhile(lambda at: data[at : at + 1] == b";", reversed(starts))
+        sql = data[: min(ends, default=None)].decode()  # A comment after the last semicolon would break `project`.
         statements = self._database.extract_statements(sql)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise Refusal("Give exactly one SELECT statement. A PIVOT must list its values with IN.")

@@ -13,12 +13,12 @@ from secrets import token_hex
 from types import MappingProxyType
 from typing import Any
 
-from .._core.errors import ArgumentError, CallTimeoutError, SelectionError, ToolcribError, ToolError
+from .._core.errors import ArgumentError, CallTimeoutError, SelectionError, ToolcribError, ToolError, missing_extra
 from .._core.names import exposed_name
 from .._core.result import Style, ToolResult
 from .._core.rows import RowsResult, with_distinct_columns
 from .._core.schema import as_sent
-from .._core.tool import Call, Middleware, Run, Tool, Visible
+from .._core.tool import Call, Middleware, Run, Tool, Visible, user_of
 from .._core.toolkit import Toolkit
 from .._journal.journal import Journal
 from .._journal.store import canonical
@@ -50,9 +50,8 @@ class Explorer:
         style: Style,
     ) -> None:
         if find_spec("duckdb") is None:
-            raise ImportError("explore needs 'duckdb'. Install toolcrib with its [explore] extra.")
+            raise missing_extra("duckdb", "explore")
         self._toolkit, self._owner = toolkit, object()
-        self._seconds = 60.0
         name, hints = exposed_name(prefix, "query_results"), MappingProxyType({"readOnlyHint": True})
         details = name, "query_results", _DESCRIPTION, _PARAMETERS, hints, False
         self._tool = Tool(
@@ -159,8 +158,8 @@ def _as_rows(result: ToolResult) -> ToolResult | None:
 
 async def _identity(tool: Tool, context: Any) -> bytes:
     assert tool._heart._identify
-    user = context.get("user_id") if isinstance(context, Mapping) else getattr(context, "user_id", None)
-    return canonical((await tool._heart._identify(context), str(context if isinstance(context, str | int) else user)))
+    user = context if isinstance(context, str | int) else user_of(context)
+    return canonical((await tool._heart._identify(context), str(user)))
 
 
 async def _chunks(rows: ToolResult) -> list[bytes]:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-_JWT = re.compile(r"(?i:bearer )?ey[\w-]+\.([\w-]+)\.[\w-]*", re.ASCII)
+from .._wire.headers import bare
+
+_JWT = re.compile(r"ey[\w-]+\.([\w-]+)\.[\w-]*", re.ASCII)
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PER_REQUEST = {"baggage", "correlation", "idempotency", "nonce", "span", "timestamp", "trace", "traceparent"}
 _PER_REQUEST |= {"traceid", "tracestate", "requestid"}
@@ -70,7 +72,7 @@ def _words(name: str) -> set[str]:
 
 def _claims(value: Any) -> dict[str, Any] | None:
     """Return the claims of a JWT. The server verifies it."""
-    if isinstance(value, str) and (token := _JWT.fullmatch(value)):
+    if isinstance(value, str) and (token := _JWT.fullmatch(bare(value))):
         with suppress(ValueError):
             return msgspec.json.decode(urlsafe_b64decode(token[1] + "=="), type=dict[str, Any])
     return None

@@ -8,15 +8,15 @@ from secrets import token_hex
 from time import time
 from typing import Any, NamedTuple, TypedDict
 
-from .._core.adapting import remember
 from .._core.errors import (
     ArgumentError,
     ConnectError,
     OutcomeUnknownError,
     RefusedError,
-    ResponseTooLargeError,
     ToolcribError,
 )
+from .._core.given import positive
+from .._core.records import remember
 from .._core.result import ToolResult
 from .._core.tool import Call, Position
 from .._wire.settings import Deadline
@@ -65,9 +65,7 @@ class Journal:
 
     @classmethod
     def of(cls, options: JournalOptions) -> "Journal":
-        given, ttl = options.get("journal"), options.get("journal_ttl_seconds", DAY)
-        if not (isinstance(ttl, int | float) and ttl > 0):
-            raise ValueError("journal_ttl_seconds must be a number above 0.")
+        given, ttl = options.get("journal"), positive(options, "journal_ttl_seconds", DAY)
         if given is None:
             return cls(MEMORY, ttl)
         from .sql import store_at
@@ -140,7 +138,7 @@ class Journal:
             return result
         except ToolcribError as error:
             if not isinstance(error, OutcomeUnknownError):
-                state = "done" if isinstance(error, ResponseTooLargeError) else "void"
+                state = "done" if error._may_have_written else "void"
             raise
         except asyncio.CancelledError:
             state = "unknown" if outgoing.left() else "void"

@@ -71,10 +71,10 @@ class Write(NamedTuple):
     entry: Entry
     now: float
     lineage: Collection[str]
-    sure: bool = True
-    keyed: bool = False
-    repeatable: bool = False
-    in_doubt: bool = False
+    sure: bool
+    keyed: bool
+    repeatable: bool
+    in_doubt: bool
 
     def decide(self, log: Sequence[Entry]) -> Verdict:
         number = log[-1].number + 1 if log else 0

@@ -13,8 +13,8 @@ from functools import cache, lru_cache
 from time import sleep, time
 from typing import Any, TypeVar
 
-from .._core.adapting import remember
 from .._core.errors import ConnectError, needs_extra
+from .._core.records import remember
 from .._wire.settings import Deadline
 from .rules import Entry, State, Verdict
 from .store import Decide, Log, Store
@@ -40,7 +40,7 @@ if hasattr(os, "register_at_fork"):  # A child would inherit a sweep's locks, an
 
 
 class SqlStore(Store):
-    """Every statement commits by itself and runs in a worker thread. A write takes two."""
+    """Every statement commits by itself and runs in a worker thread. A write has one before and one after."""
 
     shared = True
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from .._core.cells import survives_float
+
 
 class Unsendable(Exception):
     """Says what is wrong with a value without quoting it, since it may be a secret."""
@@ -55,7 +57,7 @@ def _number(value: Decimal) -> int | float:
         return math.nan
     if value == value.to_integral_value():
         return int(value)
-    if Decimal(repr(float(value))) != value:
+    if not survives_float(value):
         raise Unsendable("has more digits than a JSON number keeps; use a string parameter")
     return float(value)
 

@@ -6,8 +6,8 @@ from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from .._core.adapting import name_of
 from .._core.errors import ArgumentError
+from .._core.records import name_of
 from .._core.result import ToolResult
 from .._core.schema import as_sent, renamed
 from .._core.tool import Call
@@ -15,7 +15,7 @@ from .._journal.identity import exactly, identify
 from .._journal.journal import Journal, Outgoing, reading
 from .._wire import telemetry
 from .._wire.faults import Rejected
-from .._wire.headers import header
+from .._wire.headers import bare, header
 from .._wire.providers import Values
 from .._wire.request import Connection, Request
 from .._wire.retry import deliver
@@ -106,7 +106,7 @@ def _request(
     request = Request(settings, "tools/call", params, headers, deadline, toolset, tool.writes, tool.repeatable)
     for service, provider in tool.tokens.items():
         name, token = header(provider.label, f"{service}_token", values[provider])
-        headers[name] = token.removeprefix("Bearer ")  # Toolbox wants this one bare.
+        headers[name] = bare(token)
     if tool.bound:
         bound = _as_json(settings, tool, {name: values[provider] for name, provider in tool.bound.items()})
         params["arguments"], request.bound = arguments | bound, bound

@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from .._core.definition import Definition
+from .._core.given import read_text
 
 VERSION = 1
 
@@ -64,8 +65,8 @@ class Lock(msgspec.Struct, forbid_unknown_fields=True):
         if not isinstance(path, str | os.PathLike):
             raise ValueError("lock must be the path of a file that `toolcrib lock` wrote.")
         label, remedy = f"The lock file {os.fspath(path)}", "Write it again with `toolcrib lock`."
+        text = read_text(Path(path).expanduser(), label, " `toolcrib lock` writes one.")
         try:
-            text = Path(path).expanduser().read_text(encoding="utf-8-sig")
             if mark := _CONFLICT.search(text):
                 line = text.count("\n", 0, mark.start()) + 1
                 problem = f"has a merge conflict at line {line}. {remedy}"
@@ -75,10 +76,6 @@ class Lock(msgspec.Struct, forbid_unknown_fields=True):
                 lock = msgspec.json.decode(text, type=cls)
                 lock.tools = {name: Locked.of(tool.definition(name)) for name, tool in lock.tools.items()}
                 return lock
-        except OSError as error:
-            problem = f"can't be read ({error.strerror}). `toolcrib lock` writes one."
-        except UnicodeDecodeError:
-            problem = "is not UTF-8. Save it in that encoding."
         except (ValueError, TypeError, RecursionError) as error:
             problem = f"is damaged ({error}). {remedy}"
         raise ValueError(f"{label} {problem}")

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 
 from .._core.definition import Definition
-from .._core.errors import ArgumentError, suggest
+from .._core.errors import suggest
 from .._core.names import check_names
-from .._core.schema import NAMED, NESTED, Schema
+from .._core.schema import NAMED, NESTED, Schema, invalid
 
 _ANNOTATIONS = {"description", "examples", "title"}
 
@@ -89,7 +89,6 @@ def _checker(tool: str, schema: Schema) -> Callable[[Mapping[str, Any]], None]:
 
     def check(arguments: Mapping[str, Any]) -> None:
         for error in validator.iter_errors(arguments):
-            place = "".join(f"{part}: " for part in error.absolute_path)
-            raise ArgumentError(f"Invalid arguments for {tool!r}: {place}{error.message[-400:]}.")
+            raise invalid(tool, [(error.absolute_path, error.message)])
 
     return check

@@ -135,7 +135,7 @@ class DirectConnection(Connection):
 
     async def _post(self, request: Request, legacy: bool) -> tuple[int, bytes | bytearray]:
         params = request.params
-        # A gateway that may stream its answers then refuses the first listing.
+        # With only JSON accepted, a gateway that needs to stream refuses the first listing, and so gets the SDK.
         headers = {**request.headers, "accept": "application/json"}
         headers["mcp-protocol-version"] = _LEGACY if legacy else _CURRENT
         if not legacy:

@@ -23,7 +23,7 @@ _keepers: dict[aiohttp.ClientSession, AsyncGenerator[None]] = {}
 
 
 class Pool:
-    def __init__(self, size: int, ssl_context: SSLContext | None = None) -> None:
+    def __init__(self, size: int, ssl_context: SSLContext | None) -> None:
         self._size, self._ssl_context = size, ssl_context
         self._lanes: _Lanes = {}
         self._close_rest = weakref.finalize(self, _close_soon, self._lanes)

@@ -19,6 +19,7 @@ from .._mcp.remote import Item, Remote
 from .._wire.address import Http
 from .._wire.dialects.toolbox import TOOLBOX, is_gone
 from .._wire.faults import METHOD_NOT_FOUND, Rejected
+from .._wire.headers import bare
 from .._wire.request import Request
 from .._wire.retry import deliver
 from .._wire.settings import Settings
@@ -119,7 +120,7 @@ class ToolboxRemote(Remote):
         The listing doesn't tell that from a token meant for a proxy, but a request without the token does.
         """
         headers = listing.headers
-        others = {k: v for k, v in headers.items() if not (k == "authorization" and v.lower().startswith("bearer "))}
+        others = {k: v for k, v in headers.items() if k != "authorization" or bare(v) == v}
         if self._wants_bearer is None and (self.settings.auth or others != headers):
             try:
                 await deliver(DirectConnection(address, self._pool), replace(listing, method="ping", headers=others))

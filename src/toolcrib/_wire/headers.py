@@ -50,3 +50,7 @@ def header(source: str, name: Any, value: Any) -> tuple[str, str]:
         problem = "None" if value is None else "a line break or control character"
         raise AuthError(f"{source} gave {problem} for the header {name!r}, so nothing was sent.")
     return name.lower(), text
+
+
+def bare(token: str) -> str:
+    return token[7:].lstrip() if token[:7].lower() == "bearer " else token

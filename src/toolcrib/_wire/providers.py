@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from .._core.errors import AuthError, describe
@@ -62,6 +63,13 @@ async def provide(
             raise provider.failure(problem or "gave None", context)
         values[provider] = value
     return values
+
+
+async def call_handler(handler: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a user's function, in a thread unless it is async, and await what it returns if need be."""
+    call = partial(handler, *arguments, **keywords)
+    said = call() if is_async(handler) else await asyncio.to_thread(call)
+    return await said if inspect.isawaitable(said) else said
 
 
 def is_async(source: Any) -> bool:

@@ -9,6 +9,7 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from .._core.errors import AuthError
+from .._core.given import positive
 from .._core.hiding import column_names
 from .._core.names import Names
 from .._core.result import Style
@@ -20,6 +21,7 @@ from .telemetry import Attributes
 if TYPE_CHECKING:
     from .dialects.base import Dialect
 
+TIMEOUT_SECONDS = 60
 MOST_THREADS = 256
 SHORTEST_RESULT = 200  # Room for the line that says what was cut.
 
@@ -82,12 +84,12 @@ class Settings:
         if handler is not None and (not callable(handler) or options.get("session")):
             raise ValueError("elicitation_handler must be a function. A session of your own has its own.")
         self.personal = bool(self.headers.providers or self.auth or options.get("session"))
-        self.timeout_seconds = _positive(options, "timeout_seconds", 60)
+        self.timeout_seconds: float = positive(options, "timeout_seconds", TIMEOUT_SECONDS)
         # Starting a process or waiting for a person to log in takes longer than a listing.
         listing = min(10, self.timeout_seconds) if http and self.auth is None else self.timeout_seconds
-        self.connect_timeout_seconds = _positive(options, "connect_timeout_seconds", listing)
-        self.max_connections = int(_positive(options, "max_connections", 64))
-        self.max_response_bytes = int(_positive(options, "max_response_bytes", 256 * 2**20))
+        self.connect_timeout_seconds = positive(options, "connect_timeout_seconds", listing)
+        self.max_connections: int = positive(options, "max_connections", 64, whole=True)
+        self.max_response_bytes: int = positive(options, "max_response_bytes", 256 * 2**20, whole=True)
         mode = _choice(options, "protocol_mode", dialect.protocol_mode, ("legacy", "auto"))
         self.protocol_mode = "legacy" if http and http.sse else mode  # The current protocol has no SSE transport.
         limit = options.get("max_result_chars", Style().limit)
@@ -114,13 +116,6 @@ class Settings:
         providers = self.headers.providers
         values = await self.provide(providers, context, deadline, optional=context is None) if providers else {}
         return self.headers.filled(values, optional=context is None)
-
-
-def _positive(options: Mapping[str, Any], name: str, default: float) -> float:
-    value = default if options.get(name) is None else options[name]
-    if not (isinstance(value, int | float) and value > 0):
-        raise ValueError(f"{name} must be a number above 0.")
-    return value
 
 
 def _choice(options: Mapping[str, Any], name: str, default: str, choices: tuple[str, ...]) -> str:

@@ -7,6 +7,7 @@ one says that it is always `initialized`, and raises a failed listing where Agno
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from functools import partial
 from time import monotonic
 from typing import Any, Self, TypedDict, Unpack
 
@@ -19,6 +20,7 @@ from .._core.loops import run_sync
 from .._core.names import Names, names
 from .._core.tool import Tool
 from .._core.toolkit import Derived, Shared, Toolkit
+from .._wire.settings import TIMEOUT_SECONDS
 from ._cache import Cache
 from ._function import as_function, for_async_run
 
@@ -67,7 +69,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         self._built: Derived[dict[str, Function]] = Derived(list, dict)
         given: dict[str, Any] = dict(options)
         given.update((option, list(names(option, given.get(option)))) for option in _LISTS)
-        super().__init__(name=toolkit.name, timeout_seconds=60, **given)
+        super().__init__(name=toolkit.name, timeout_seconds=TIMEOUT_SECONDS, **given)
         self._built = Derived(lambda: [toolkit.functions], self._build)
         self._connected = Lease(toolkit._life.keeper)  # The toolkit is not the wrapper's to close for good.
         self._made_from: object = toolkit, given
@@ -126,14 +128,14 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
 
     def _convert(self, tools: Iterable[Tool], cache: Cache, *, bare: bool = False) -> list[Function]:
         lists = [set(getattr(self, option)).difference(self.exclude_tools or ()) for option in _LISTS]
-        selected = [*self.toolkit.functions.values(), *self.toolkit.withheld.values()]
+        selected = self.toolkit._selected
         doubts = [self.toolkit._in_doubt(*pair, selected) for pair in zip(_LISTS, lists, strict=True)]
 
         def convert(tool: Tool) -> Function:
             asks, external, stops, shows = (tool.name in listed or tool.original_name in listed for listed in lists)
             return as_function(
                 self.toolkit,
-                tool._at_heart(cache.around) if self.cache_results else tool,
+                tool._at_heart(partial(cache.around, tool.name)) if self.cache_results else tool,
                 requires_confirmation=asks or tool.requires_confirmation or (any(doubts[:2]) and not external),
                 external_execution=external,
                 stop_after_tool_call=stops,

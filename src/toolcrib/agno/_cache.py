@@ -8,7 +8,7 @@ from time import monotonic
 
 from agno.run import RunContext
 
-from .._core.adapting import remember
+from .._core.records import remember
 from .._core.result import ToolResult
 from .._core.tool import Call, Tool
 
@@ -22,13 +22,15 @@ class Cache:
         self._seconds = seconds
         self._results: OrderedDict[str, tuple[object, float, ToolResult]] = OrderedDict()
 
-    def around(self, tool: Tool) -> Tool:
+    def around(self, name: str, tool: Tool) -> Tool:
+        """`name` is the offered one, since two servers may have the same name for a tool."""
+
         async def invoke(call: Call) -> ToolResult:
             if not isinstance(call.context, RunContext):
                 return await tool._invoke(call)
             # A provider may read anything, such as a context variable, so then only one run is surely one caller.
             caller = call.context.user_id, call.context.session_id, tool._personal and call.context.run_id
-            key = json.dumps([tool.name, caller, dict(call.arguments)], sort_keys=True, default=repr)
+            key = json.dumps([name, caller, dict(call.arguments)], sort_keys=True, default=repr)
             last_write = Tool._last_write
             if (hit := self._results.get(key)) and hit[0] is last_write and hit[1] > monotonic():
                 return copy(hit[2])  # Each caller decodes its own rows, and so may edit them.

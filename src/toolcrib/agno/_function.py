@@ -17,10 +17,11 @@ from agno.tools.function import Function, FunctionCall
 from agno.tools.function import ToolResult as AgnoResult
 from pydantic import Field
 
-from .._core.adapting import Answer, answer, name_of
+from .._core.adapting import Answer, answer, refuse
 from .._core.carrying import carrying
-from .._core.errors import ToolcribError
+from .._core.errors import RefusedError, ToolcribError
 from .._core.loops import run_sync, running_loop
+from .._core.records import name_of
 from .._core.tool import CallOptions, Tool
 from .._core.toolkit import Toolkit
 from ._messages import asked_for, for_approver, respelt
@@ -90,11 +91,11 @@ class Runner:
         options: CallOptions = {"context": context, "run_id": context.run_id if context else None}
         given: dict[str, Any] | str = arguments
         if isinstance(fc, FunctionCall):
-            _check_live(fc.function)
             try:
+                _check_live(fc.function)
                 given = await self._place(fc, arguments, options, *owners)
             except ToolcribError as error:
-                raise AgentRunException(error.for_model) from None
+                raise AgentRunException((await refuse(self.tool, arguments, error, **options)).text) from None
         if isinstance(given, dict) and "fc_" in given and "fc" in self.tool.parameters["properties"]:
             given["fc"] = given.pop("fc_")
         token = callers.set(owners)
@@ -171,22 +172,25 @@ def _check_live(function: Function) -> None:
             "toolkit or drop its approval. Load the agent with toolcrib.agno.Registry."
         )
         logger.error("%s", problem)
-        raise AgentRunException(f"Error: {problem}")
+        raise RefusedError(problem)
 
 
 def _for_agno(said: Answer) -> AgnoResult:
-    images, audios, files = [], [], []
-    for mime_type, encoded, uri in said.media:
+    audios, files = [], []
+    text, pictures, others = said.for_chat()
+    images = [Image(content=b64decode(encoded), mime_type=mime_type) for mime_type, encoded, _ in pictures]
+    for mime_type, encoded, uri in others:
         content = b64decode(encoded)
         if uri is None and mime_type.startswith("audio/"):
             kind = mime_type.partition("/")[2].removeprefix("x-").replace("mpeg", "mp3")
             audios.append(Audio(content=content, mime_type=mime_type, format=kind))
-        elif uri is None or mime_type.startswith("image/"):
-            images.append(Image(content=content, mime_type=mime_type))
-        elif content:
+        elif content and not mime_type.startswith("image/"):
             known = mime_type if mime_type in File.valid_mime_types() else None
             files.append(File(content=content, mime_type=known, name=uri))
-    result = AgnoResult(content=said.text, images=images or None, audios=audios or None, files=files or None)
+    text = (
+        said.text if len(others) == len(audios) + len(files) else text
+    )  # It names the media only if some is left out.
+    result = AgnoResult(content=text, images=images or None, audios=audios or None, files=files or None)
     data = said.result.structured_content if said.result else None
     result.metadata = carrying({} if data is None else {"structured_content": data}, said.result)
     return result

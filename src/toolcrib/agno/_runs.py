@@ -7,8 +7,8 @@ from typing import Any
 from agno.run import RunContext, cancel
 from agno.tools.function import FunctionCall
 
-from .._core.adapting import attached, name_of, remember
 from .._core.errors import RefusedError
+from .._core.records import attached, name_of, remember
 from .._core.tool import Position
 from ._messages import Asked, asked_for
 

@@ -1,6 +1,5 @@
 """`MCPTools` and `MCPToolbox`, with the signatures of Agno's."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
@@ -16,7 +15,7 @@ from .._mcp import toolkit
 from .._mcp.bindings import Providers
 from .._toolbox import toolkit as toolbox
 from .._wire.address import Command, Transport
-from .._wire.providers import is_async, takes_context
+from .._wire.providers import call_handler, is_async, takes_context
 from ._adapter import AgnoOptions, AgnoToolkit
 from ._cache import Cache
 from ._function import callers
@@ -144,9 +143,4 @@ async def _elicit(handler: Any, question: Any, context: Any) -> Any:
     from fastmcp.client.elicitation import create_elicitation_callback
 
     more = {"run_context": context} if "run_context" in list(inspect.signature(handler).parameters)[4:] else {}
-
-    async def answer(*four: Any) -> Any:
-        said = handler(*four, **more) if is_async(handler) else await asyncio.to_thread(handler, *four, **more)
-        return await said if inspect.isawaitable(said) else said
-
-    return await create_elicitation_callback(answer)(context, question)
+    return await create_elicitation_callback(partial(call_handler, handler, **more))(context, question)

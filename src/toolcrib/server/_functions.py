@@ -18,13 +18,13 @@ from starlette.requests import Request
 
 from .._core.errors import ArgumentError, OutcomeUnknownError, ToolError
 from .._core.result import Style, ToolResult
-from .._core.schema import for_model
+from .._core.schema import for_model, invalid
 from .._core.tool import Call, Tool
 from .._core.toolkit import Toolkit
 from .._journal.identity import identify
 from .._journal.journal import Journal, Outgoing
 from .._wire.settings import Deadline
-from ._replies import Returned, as_block, invalid, success
+from ._replies import Returned, as_block, success
 
 logger = logging.getLogger("toolcrib")
 

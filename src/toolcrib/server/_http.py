@@ -19,13 +19,14 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from .._core.errors import ToolcribError, warn_once
+from .._wire.address import LOOPBACK
 from ._login import with_login
 from ._service import Service
 from ._sessions import Sessions
 
 logger = logging.getLogger("toolcrib")
 
-LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_LOCAL_HOSTS = [f"[{host}]" if ":" in host else host for host in LOOPBACK]
 GRACE_SECONDS = 5
 _NO_LOGIN = (
     "Anyone who can reach {} could call the tools. Give the server a token_verifier, or say "
@@ -43,7 +44,7 @@ def _is_exposed(address: str | None) -> bool:
 
 def security(hosts: Iterable[str], origins: Iterable[str]) -> TransportSecuritySettings:
     """Admit loopback and these. The host `*` stands for any."""
-    hosts = [*LOOPBACK, *([hosts] if isinstance(hosts, str) else hosts)]
+    hosts = [*_LOCAL_HOSTS, *([hosts] if isinstance(hosts, str) else hosts)]
     origins = [origins] if isinstance(origins, str) else list(origins)
     for host in hosts:
         if "/" in host or ("*" in host.removesuffix(":*") and host != "*"):
@@ -51,7 +52,7 @@ def security(hosts: Iterable[str], origins: Iterable[str]) -> TransportSecurityS
     for origin in origins:
         if origin.count("/") != 2 or "://" not in origin:
             raise ValueError(f"allowed_origins takes origins such as 'https://app.example.com', not {origin!r}.")
-    local = [f"{scheme}://{host}{port}" for scheme in ("http", "https") for host in LOOPBACK for port in ("", ":*")]
+    local = [f"{scheme}://{host}{port}" for scheme in ("http", "https") for host in _LOCAL_HOSTS for port in ("", ":*")]
     return TransportSecuritySettings(
         validate_host="*" not in hosts,
         allowed_hosts=[host + port for host in hosts for port in ("", ":*")],

@@ -12,16 +12,14 @@ from referencing import Registry
 
 from .._core.adapting import Answer
 from .._core.blocks import BlockResult
-from .._core.errors import ArgumentError, OutcomeUnknownError
-from .._core.result import ToolResult
+from .._core.errors import OutcomeUnknownError
+from .._core.result import NO_TEXT, ToolResult
 from .._core.rows import RowsResult
-from .._core.schema import as_sent
+from .._core.schema import MOST_PROBLEMS, as_sent, invalid
 from .._core.tool import Tool
 from .._wire.dialects.base import REPLAYED, ROWS, SUMMARY, UNKNOWN
 
 logger = logging.getLogger("toolcrib")
-
-MOST_PROBLEMS = 5
 
 
 class Returned(BlockResult):
@@ -51,17 +49,6 @@ def checked(tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if errors:
         raise invalid(tool.name, [(error.absolute_path, error.message) for error in errors])
     return given
-
-
-def invalid(name: str, problems: list[tuple[Any, str]]) -> ArgumentError:
-    """Return the error for these pairs of a path into the arguments and what is wrong there."""
-    lines = (f"{'.'.join(map(str, path))}: {message}" if path else message for path, message in problems)
-    return ArgumentError(f"Invalid arguments for {name!r}: {'; '.join(map(_brief, islice(lines, MOST_PROBLEMS)))}.")
-
-
-def _brief(text: str) -> str:
-    # A validator quotes the whole value, and gives its reason last.
-    return text if len(text) <= 400 else f"{text[:100]} ... {text[-295:]}"
 
 
 def reply_with(said: Answer, *, to_toolcrib: bool = False) -> types.CallToolResult:
@@ -94,7 +81,7 @@ def success(value: Any) -> types.CallToolResult:
     if any(isinstance(item, types.ContentBlock) for item in items):
         return types.CallToolResult(content=[as_block(item) for item in items])
     if value is None or (isinstance(value, str) and not value):
-        value = "Success. The tool returned no text."
+        value = NO_TEXT
     return types.CallToolResult(content=[as_block(value)])
 
 

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from secrets import token_hex
 from time import monotonic
 from typing import Any
@@ -16,17 +16,18 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.auth.provider import TokenVerifier
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from .._core.adapting import answer, remember, tell_model
+from .._core.adapting import answer, refuse
 from .._core.errors import ArgumentError, SelectionError, ToolcribError, suggest
 from .._core.lifecycle import Lease
 from .._core.loops import gather
 from .._core.names import collisions
-from .._core.tool import Call, Position, Tool
+from .._core.records import remember
+from .._core.tool import Position, Tool
 from .._core.toolkit import Derived, Toolkit
 from .._journal.store import canonical
 from ._confirmation import Confirmations, Reply
 from ._functions import Context, Function
-from ._replies import checked, failure, listing, reply_with
+from ._replies import checked, listing, reply_with
 
 logger = logging.getLogger("toolcrib")
 
@@ -109,11 +110,10 @@ class Service:
                 if question := await self._confirmations.question(request, params, arguments, store):
                     return question
         except ToolcribError as error:
-            with suppress(ToolcribError):
-                await tool._refuse(Call(tool, arguments, context, run_id), error)
+            said = await refuse(tool, arguments, error, context=context, run_id=run_id)
             if isinstance(error, SelectionError):  # To this user, it is not there.
                 raise _unknown("tool", params.name, _visible(tools, context)) from None
-            return failure(tell_model(tool, error))
+            return reply_with(said)
         # The older protocol forbids reusing an id within a session, so the same request there is one sent again.
         position = (
             Position(repr((session, request.request_id, canonical(arguments))), "", "resent") if session else None

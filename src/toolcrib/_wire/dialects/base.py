@@ -17,7 +17,7 @@ SUMMARY = "toolcrib/summary"
 
 
 class Dialect:
-    """That of any MCP server.
+    """How to read the answers of any MCP server.
 
     Attributes:
         extensions: The protocol extensions to advertise.

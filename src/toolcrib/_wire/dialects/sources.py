@@ -59,7 +59,7 @@ _WORDINGS = {
         r"write exception: write errors: |invalid JSON input": Meaning.REJECTED,
         r"\((?:BadValue|FailedToParse|TypeMismatch|Unauthorized)\) ": Meaning.REJECTED,
     },
-    # These four have not been run, so only their plainest refusals are here.
+    # SQL Server, Oracle, Spanner and BigQuery have not been run, so only their plainest refusals are here.
     "SQL Server": {
         rf"{_STEP}mssql: (?:Violation of |Cannot insert |The \w+ statement conflicted |Conversion failed "
         r"|Incorrect syntax |Invalid (?:column|object) name |String or binary data would )": Meaning.REJECTED,

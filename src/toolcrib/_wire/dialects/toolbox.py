@@ -9,6 +9,7 @@ import msgspec
 from ..._core.errors import AuthError, SelectionError, ToolcribError
 from ..._core.result import Texts, ToolResult
 from ..._core.rows import RowsResult
+from ..._core.spelling import EXACT_FLOATS
 from ..faults import Denied, NoAnswer, Rejected
 from ..request import Request
 from .base import UNKNOWN, Dialect, unknown
@@ -34,7 +35,7 @@ class ToolboxDialect(Dialect):
     name = "Toolbox"
     protocol_mode = "auto"
     extensions = (EXTENSION,)
-    largest_integer = 2**53  # Toolbox reads numbers as float64.
+    largest_integer = EXACT_FLOATS  # Toolbox reads numbers as float64.
     has_sessions = False
     raw_calls = True
     serial_on_pipe = True

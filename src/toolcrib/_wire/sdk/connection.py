@@ -69,7 +69,8 @@ class SdkConnection(Connection):
             with session.use():
                 client = await session.client()
                 self.server_name, dialect = _name_of(client), self._settings.dialect
-                forgetful = not dialect.has_sessions and self.server_name == dialect.name  # A gateway may not be.
+                # Toolbox keeps no user's state, but a gateway in front of it may.
+                forgetful = not dialect.has_sessions and self.server_name == dialect.name
                 self._per_user = session.http is not None and session.http.stateful and not forgetful
                 session.attempts.append(attempt := Attempt(request.headers, request.method))
                 attempt.caller = request.context, loop

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from inspect import isawaitable
 from typing import Any
 
 from mcp_types import ElicitResult
 
 from ..._core.errors import describe
 from ..._core.loops import run_on
-from ..providers import is_async
+from ..providers import call_handler
 
 logger = logging.getLogger("toolcrib")
 
@@ -19,13 +18,8 @@ async def put(
     handler: Callable[..., Any], question: Any, context: Any, loop: asyncio.AbstractEventLoop
 ) -> ElicitResult:
     """Only `True`, the form's own fields or a result that says so is a yes."""
-
-    async def ask() -> Any:
-        said = handler(question, context) if is_async(handler) else await asyncio.to_thread(handler, question, context)
-        return await said if isawaitable(said) else said
-
     try:
-        said = await run_on(loop, ask())
+        said = await run_on(loop, call_handler(handler, question, context))
         fields = getattr(question, "requested_schema", {}).get("properties") or {}
         if said is True or (isinstance(said, Mapping) and said.keys() <= fields.keys()):
             return ElicitResult(action="accept", content={} if said is True else dict(said))

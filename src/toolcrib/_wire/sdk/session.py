@@ -25,6 +25,7 @@ from .process import Process
 from .questions import put
 
 UNCHECKED = "toolcrib/tools"
+_OVERFLOWED = "wrote a line that is past max_response_bytes"
 
 
 class Session:
@@ -74,7 +75,7 @@ class Session:
             return self._client
         fault = self._end or NotRun("closed the connection")
         if self._process and self._process.overflowed:
-            raise Unusable("wrote a line that is past max_response_bytes")
+            raise Unusable(_OVERFLOWED)
         if self._process and not isinstance(fault, Unusable):
             raise Unusable("stopped before it answered", await self._process.last_words())
         if isinstance(fault, Rejected | TooLarge):
@@ -85,7 +86,7 @@ class Session:
         # An oversized line or event ends the stream for all who share it, and may have been anyone's reply.
         alone = self._users == 1 and not writing
         if self._process and self._process.overflowed:
-            return TooLarge() if alone else NoAnswer("wrote a line that is past max_response_bytes")
+            return TooLarge() if alone else NoAnswer(_OVERFLOWED)
         if self._process:
             return NoAnswer("stopped", await self._process.last_words())
         if self.retired and alone:
