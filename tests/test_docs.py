@@ -1,10 +1,18 @@
+import inspect
 import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import pytest
+
+import toolcrib
+from toolcrib._core.tool import CallOptions
+from toolcrib._mcp.toolkit import Options
+from toolcrib.agno._adapter import AgnoOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,3 +50,32 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+
+
+def public_names():
+    """Yield every exported name, and each of our classes' public members and parameters."""
+    modules = [toolcrib.__name__, *(f"toolcrib.{each.name}" for each in iter_modules(toolcrib.__path__))]
+    for module in (import_module(name) for name in modules if "._" not in name):
+        yield module.__name__
+        for name in module.__all__:
+            yield name
+            value = getattr(module, name)
+            if inspect.isfunction(value):
+                yield from inspect.signature(value).parameters
+            elif module.__name__ != "toolcrib.agno":  # Its classes have Agno's members.
+                yield from (*vars(value), *inspect.get_annotations(value))
+    for options in (Options, AgnoOptions, CallOptions):
+        yield from options.__annotations__
+    for kind in (toolcrib.MCPTools, toolcrib.MCPToolbox, toolcrib.MCPClient, toolcrib.MCPServer):
+        yield from inspect.signature(kind).parameters
+
+
+def test_reference_has_every_public_name():
+    code = " ".join(re.findall(r"```.*?```|`.*?`", (ROOT / "docs/api.md").read_text(), re.S))
+    names = {name for name in public_names() if not name.startswith("_")} - {"toolcrib"}
+    assert len(names) > 150
+    assert names - {*re.findall(r"\w+", code), *re.findall(r"toolcrib\.\w+", code)} == set()
+
+
+def test_readme_lists_every_page():
+    assert {page.name for page in PAGES[1:]} <= set(re.findall(r"[\w-]+\.md", PAGES[0].read_text()))

@@ -31,7 +31,7 @@ GOING_ON = "Going on with the other servers."
 
 
 class MCPClient(Toolkit):
-    """The tools of several toolkits, which connect concurrently. docs/several-servers.md describes each option.
+    """The tools of several toolkits, which connect concurrently. docs/api.md lists its options.
 
     Its `require_confirmation`, `hide_columns`, `visible` and `middleware` apply on top of each server's own.
     """
