@@ -27,7 +27,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 NEED_MCP_2 = {"adapters", "agno", "demo", "server", "test_docs.py", "test_mcp_tools.py", "test_migrating.py"}
-NEED_MCP_2 |= {"test_answers.py", "test_every_way.py", "test_recognition.py", "test_sessions.py"}
+NEED_MCP_2 |= {"test_answers.py", "test_every_way.py", "test_recognition.py", "test_sessions.py", "test_evaluation.py"}
 
 
 def pytest_addoption(parser):
@@ -194,7 +194,7 @@ def model():
 
 
 @pytest.fixture
-def toolcrib(capsys, monkeypatch):
+def toolcrib(capsys, monkeypatch, request):
     """Runs the command in this process. With `columns`, its output goes to a terminal that wide."""
 
     def run(*words, columns=None):
@@ -206,6 +206,7 @@ def toolcrib(capsys, monkeypatch):
             with pytest.raises(SystemExit) as ended:
                 main()
         out, err = capsys.readouterr()
+        request.node.add_report_section("call", "stderr", err)  # So that a failure shows it.
         return SimpleNamespace(status=ended.value.code, out=out, err=err)
 
     return run

@@ -17,7 +17,10 @@ def test_sigterm_ends_the_servers_that_the_gateway_started(tmp_path, http):
     config.write_text(json.dumps({"mcpServers": {"slow": {"command": "sh", "args": ["-c", lingering]}}}))
     command = [sys.executable, "-m", "toolcrib", "serve", "--config", config, *["--http", str(free_port())] * http]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as gateway:
-        next(line for line in gateway.stderr if ("is serving" if http else "Offering") in line)
+        log = ""
+        while ("is serving" if http else "Offering") not in log:
+            assert (line := gateway.stderr.readline()), log
+            log += line
         gateway.terminate()
         gateway.wait(20)
         assert "Traceback" not in gateway.stderr.read()
