@@ -22,6 +22,7 @@ from .._core.carrying import carrying
 from .._core.errors import RefusedError, ToolcribError
 from .._core.loops import run_sync, running_loop
 from .._core.records import name_of
+from .._core.schema import copied
 from .._core.tool import CallOptions, Tool
 from .._core.toolkit import Toolkit
 from ._messages import asked_for, for_approver, respelt
@@ -53,6 +54,10 @@ class ToolFunction(Function):
         if self.requires_confirmation and getattr(self, "prepare_confirmation", False) is None:  # From Agno 3.3.
             self.prepare_confirmation = partial(_before_pause, self)
         super().process_entrypoint(strict)
+
+    def parameters_with_nullable_optionals(self) -> dict[str, Any]:
+        # Agno reads the entrypoint's type hints to find them, for each tool of each run. Ours name no parameter.
+        return copied(self.parameters)
 
 
 async def _before_pause(function: Function, arguments: dict[str, Any], context: RunContext | None) -> dict[str, Any]:
