@@ -76,7 +76,8 @@ def test_serve_over_http_is_on_loopback_and_stops_quietly(lab, config):
     with subprocess.Popen(command, stderr=PIPE, text=True) as process:
         try:
             log = process.stderr.readline() + process.stderr.readline()
-            assert (url := re.search(r"http://127\.0\.0\.1:\d+/mcp", log)), log
+            url = re.search(r"http://127\.0\.0\.1:\d+/mcp", log)
+            assert url, log
             with MCPTools(url=url[0]) as client:
                 assert list(client.functions) == ["db_rows", "db_echo"]
         finally:

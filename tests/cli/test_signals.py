@@ -19,8 +19,8 @@ def test_sigterm_ends_the_servers_that_the_gateway_started(tmp_path, http):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as gateway:
         log = ""
         while ("is serving" if http else "Offering") not in log:
-            assert (line := gateway.stderr.readline()), log
-            log += line
+            log += (line := gateway.stderr.readline())
+            assert line, log
         gateway.terminate()
         gateway.wait(20)
         assert "Traceback" not in gateway.stderr.read()
