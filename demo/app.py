@@ -35,7 +35,7 @@ def hotel_app(url: str, database_url: str, model: Model, key: str) -> FastAPI:
 def token_for(guest: str, key: str) -> str:
     """Stand in for an identity provider."""
     scopes = ["agents:run", "workflows:run", "sessions:read"]
-    return jwt.encode({"sub": guest, "scopes": scopes, "exp": int(time.time()) + 12 * 3600}, key, "HS256")
+    return jwt.encode({"sub": guest, "scopes": scopes, "exp": int(time.time()) + 12 * 3600}, jwt.Key.load(key, "HS256"))
 
 
 def serve(url: str, database_url: str, model: Model, listener: socket.socket) -> None:

@@ -50,7 +50,7 @@ def _usable(folder: Path) -> bool:
     # Running it rules out client-only installs, and those that only root may read.
     try:
         banner = subprocess.check_output([folder / "postgres", "--version"], text=True, cwd="/", **account())
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return False
     major = re.search(r"\d+", banner)
     return major is not None and int(major[0]) >= OLDEST

@@ -155,7 +155,7 @@ class _Run:
     questions: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @classmethod
-    async def of(cls, workflow: Context) -> "_Run":
+    async def of(cls, workflow: Context) -> _Run:
         run, stretch = cls(**await workflow.store.get(_KEY, default={})), _stretch() or ""
         turn = digest(repr([await workflow.store.get(key, default=None) for key in ("user_msg_str", "num_iterations")]))
         if stretch not in run.stretches:

@@ -286,7 +286,9 @@ async def test_served_workflow_books_once_though_its_model_fails_after_the_booki
 
 
 def test_app_refuses_a_guest_without_its_token(app):
-    foreign = jwt.encode({"sub": "alice", "scopes": ["agents:run"]}, "another key, of thirty-two bytes", "HS256")
+    foreign = jwt.encode(
+        {"sub": "alice", "scopes": ["agents:run"]}, jwt.Key.load("another key, of thirty-two bytes", "HS256")
+    )
     for headers in ({}, {"authorization": f"Bearer {foreign}"}):
         form = {"message": LIST, "user_id": "alice"}
         assert httpx.post(app.curl[2], data=form, headers=headers, trust_env=False).status_code == 401

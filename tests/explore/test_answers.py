@@ -51,7 +51,9 @@ async def test_answers_are_postgresqls_own(own_lab, database_env, db, seed):
             sql = question.format(sales=table_in(kept[0].text), shops=table_in(kept[1].text))
             rows = (await toolbox.call("query_results", {"sql": sql})).rows
             wanted = db.execute(question.format(sales="sales", shops="shops")).fetchall()
-            assert [tuple(map(as_python, row.values(), like)) for row, like in zip(rows, wanted, strict=True)] == wanted
+            assert [
+                tuple(map(as_python, row.values(), like, strict=True)) for row, like in zip(rows, wanted, strict=True)
+            ] == wanted
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 def node():
     """Installs the packages, and returns a function that gives the command for one."""
     if not shutil.which("npm"):
-        pytest.fail("--interop needs Node 20 or newer, with npm.", pytrace=False)
+        pytest.fail("--interop needs Node 26 or newer, with npm.", pytrace=False)
     wanted, installed = HERE / "package.json", HERE / "node_modules" / ".installed"
     with wanted.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # Each worker process gets here.

@@ -25,6 +25,8 @@ X, Y = {"note": "x"}, {"note": "y"}
 
 in_memory = pytest.mark.parametrize("journal", [None])
 
+KEY = jwt.Key.load("k" * 32, "HS256")
+
 
 async def test_repeat_in_a_later_attempt_gets_the_recorded_result(toolbox, attempt, notes):
     first, second = [await toolbox.call("insert", X, **attempt(number)) for number in (1, 2)]
@@ -171,7 +173,7 @@ async def test_renewed_token_is_the_same_user_and_another_users_is_not(signed, i
 
 async def test_guessed_key_with_a_forged_token_does_not_get_the_result(signed, issuer, journal, key, notes):
     real = issuer.token("ana")
-    forged = jwt.encode(jwt.decode(real, options={"verify_signature": False}), "k" * 32)
+    forged = jwt.encode(jwt.decode(real, options={"verify_signature": False}), KEY)
     async with signed.toolkit(auth_token_getters={"login": lambda token: token}, journal=journal) as toolbox:
         texts = [(await toolbox.call("sign", context=each, idempotency_key=key)).text for each in (real, forged, real)]
     assert (["ana" in text for text in texts], notes()) == ([True, False, True], ["ana"])
@@ -214,7 +216,7 @@ async def test_opaque_token_that_differs_learns_nothing_of_the_first_write(lab, 
 
 async def test_jwt_with_no_subject_may_name_its_user_in_any_claim(lab, key, notes):
     def bearer(user):
-        return f"Bearer {jwt.encode({'tenant': 'acme', 'login': user, 'jti': uuid4().hex}, 'k' * 32)}"
+        return f"Bearer {jwt.encode({'tenant': 'acme', 'login': user, 'jti': uuid4().hex}, KEY)}"
 
     async with lab.toolkit(toolsets="write", headers={"Authorization": bearer}) as toolbox:
         assert [(await toolbox.call("insert", X, context="ana", idempotency_key=key)).replayed for _ in "ab"][1]

@@ -33,9 +33,13 @@ async def test_only_a_good_token_gets_in(issuer):
         {"sub": None},
     ]
     claims = [{name: value for name, value in (good | fault).items() if value} for fault in faults]
-    bad = [jwt.encode(each, issuer.key, "RS256", {"kid": "one"}) for each in claims]
-    bad += [jwt.encode(good, oidc.Issuer().key, "RS256", {"kid": kid}) for kid in ("one", "two")]
-    bad += [jwt.encode(good, None, "none"), jwt.encode(good, "x" * 32, "HS256", {"kid": "one"}), "junk"]
+    bad = [issuer.sign(each) for each in claims]
+    bad += [oidc.Issuer().sign(good, kid) for kid in ("one", "two")]
+    bad += [
+        jwt.encode(good, None, "none"),
+        jwt.encode(good, jwt.Key.load("x" * 32, "HS256"), headers={"kid": "one"}),
+        "junk",
+    ]
     server = MCPServer("test", tools=[whoami], token_verifier=JWTVerifier(issuer.url + "/", "lab"))
     async with running(server) as url, http() as web:
         replies = [await web.post(url, json=HELLO, headers=headers) for headers in [{}, *map(bearer, bad)]]

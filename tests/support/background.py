@@ -47,5 +47,5 @@ def is_running(pid):
     try:
         os.kill(pid, 0)
         return not (status.exists() and ") Z " in status.read_text())
-    except (ProcessLookupError, FileNotFoundError):
+    except ProcessLookupError, FileNotFoundError:
         return False

@@ -18,7 +18,10 @@ class Issuer:
 
     def token(self, user, lifetime=600, **more):
         claims = {"iss": self.url, "aud": "lab", "sub": user, "email": user, "exp": int(time.time()) + lifetime}
-        return jwt.encode(claims | more, self.key, "RS256", {"kid": "one"})
+        return self.sign(claims | more)
+
+    def sign(self, claims, kid="one"):
+        return jwt.encode(claims, jwt.Key.load(self.key, "RS256"), headers={"kid": kid})
 
     async def handle(self, request):
         if request.path == "/keys":

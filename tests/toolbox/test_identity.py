@@ -289,3 +289,15 @@ async def test_error_does_not_confirm_a_guess_at_a_bound_value(own_lab, guess, e
                 await toolbox.call("find", {"id": guess})
         said.add(raised.value.for_model)
     assert len(said) == 1
+
+
+async def test_callables_may_be_annotated_with_types_that_only_a_checker_imports(lab, notes):
+    def note(context: Unimported) -> str:  # noqa: F821
+        return context
+
+    def visible(tool: Unimported, context: Unimported) -> bool:  # noqa: F821
+        return True
+
+    async with lab.toolkit(tool_name="insert", bound_params={"note": note}, visible=visible) as toolbox:
+        await toolbox.call("insert", context="mine")
+    assert notes() == ["mine"]

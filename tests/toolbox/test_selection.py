@@ -269,3 +269,26 @@ async def test_older_protocol_is_used_only_while_it_is_needed(lab, proxy):
         proxy.legacy_only = False
         await toolbox.refresh_tools()
         assert (await toolbox.call("pin")).rows == [{"pin": 7}]
+
+
+async def test_alias_is_offered_while_the_options_keep_the_servers_name(lab, notes):
+    options = {"tool_name_aliases": {"insert": "add"}, "tool_name_prefix": "db", "require_confirmation": "insert"}
+    async with lab.toolkit(toolsets="write", **options) as toolbox:
+        asks = {name: tool.requires_confirmation for name, tool in toolbox.functions.items()}
+        assert asks == {"db_add": True, "db_echo": False}
+        await toolbox.call("db_add", {"note": "kept"})
+    assert notes() == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("aliases", "kind", "message"),
+    [
+        ({"insrt": "add"}, SelectionError, "Did you mean 'insert'"),
+        ({"insert": "echo"}, SelectionError, "both offer a tool as 'echo'"),
+        ({"insert": ""}, ValueError, "must map"),
+        (["insert"], ValueError, "must map"),
+    ],
+)
+async def test_wrong_alias_is_refused(lab, aliases, kind, message):
+    with pytest.raises(kind, match=message):
+        await lab.toolkit(toolsets="write", tool_name_aliases=aliases).connect()

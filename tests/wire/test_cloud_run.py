@@ -17,7 +17,7 @@ async def test_private_service(lab, issuer, monkeypatch):
     async def front(request):
         try:
             token = request.headers.get("x-serverless-authorization", "").removeprefix("Bearer ")
-            jwt.decode(token, issuer.key.public_key(), ["RS256"], audience=url)
+            jwt.decode(token, jwt.Key.load(issuer.key.public_key(), "RS256"), ["RS256"], audience=url)
         except jwt.PyJWTError:
             return web.Response(status=403, text="<h1>Error: Forbidden</h1>", content_type="text/html")
         return await proxy.handle(request)

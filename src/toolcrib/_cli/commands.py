@@ -19,6 +19,7 @@ from .._version import __version__
 from . import Options
 from .input import chosen_toolkit, pairs, reworded, typed
 from .output import described, safe, show, show_csv, show_json, table, tell
+lazy from ..server import JWTVerifier, MCPServer
 
 FAILED, MISUSED, OUTCOME_UNKNOWN = 1, 2, 3
 
@@ -169,7 +170,7 @@ def _show_blocks(result: BlockResult, as_json: bool) -> None:
     if as_json:
         try:
             rows = None if result.media else result._visible_rows()
-        except (ToolError, OutcomeUnknownError):
+        except ToolError, OutcomeUnknownError:
             rows = None
         if rows is None:
             rows = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
@@ -180,8 +181,6 @@ def _show_blocks(result: BlockResult, as_json: bool) -> None:
 
 
 async def serve(given: Options) -> None:
-    from ..server import JWTVerifier, MCPServer
-
     http = given.http
     host, _, port = (http or "").rpartition(":")
     if http is not None and not (port.isdecimal() and int(port) < 2**16):

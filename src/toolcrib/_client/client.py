@@ -6,7 +6,9 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
+
+lazy from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
 
 from .._core.errors import SelectionError, ToolcribError, suggest
 from .._core.hiding import column_names
@@ -21,9 +23,7 @@ from .._journal.journal import Journal, JournalOptions
 from .._mcp.toolkit import MCPTools, Options
 from .._policy.confirmation import Confirmation, ConfirmationRule
 from .._policy.predicates import visible_option
-
-if TYPE_CHECKING:
-    from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
+lazy from .config import read_servers
 
 logger = logging.getLogger("toolcrib")
 
@@ -94,8 +94,6 @@ class MCPClient(Toolkit):
         Raises:
             ValueError: The file is unreadable or wrong. The message names the place.
         """
-        from .config import read_servers
-
         return cls(read_servers(config, servers, inputs or {}), **options)
 
     @property
@@ -154,20 +152,20 @@ class MCPClient(Toolkit):
         answers = await gather(toolkit.is_alive() for toolkit in self._servers.values())
         return self.initialized and (any if self._allow_partial else all)(answers)
 
-    async def list_resources(self) -> "dict[str, list[Resource]]":
+    async def list_resources(self) -> dict[str, list[Resource]]:
         """Return the resources of each connected server."""
         return await self._from_each(MCPTools.list_resources)
 
-    async def list_prompts(self) -> "dict[str, list[Prompt]]":
+    async def list_prompts(self) -> dict[str, list[Prompt]]:
         """Return the prompts of each connected server."""
         return await self._from_each(MCPTools.list_prompts)
 
-    async def read_resource(self, server: str, uri: str, *, context: Any = None) -> "ReadResourceResult":
+    async def read_resource(self, server: str, uri: str, *, context: Any = None) -> ReadResourceResult:
         return await (await self._server(server)).read_resource(uri, context=context)
 
     async def get_prompt(
         self, server: str, name: str, arguments: Mapping[str, str] | None = None, *, context: Any = None
-    ) -> "GetPromptResult":
+    ) -> GetPromptResult:
         return await (await self._server(server)).get_prompt(name, arguments, context=context)
 
     def _recipe(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -245,8 +243,8 @@ class MCPClient(Toolkit):
                 doubtful[0],
             )
             offered = [(name, replace(tool, _asks=True)) for name, tool in offered]
-        self._withheld = MappingProxyType({tool.name: tool for _, tool in withheld})
-        functions = MappingProxyType({tool.name: tool for _, tool in offered})
+        self._withheld = frozendict({tool.name: tool for _, tool in withheld})
+        functions = frozendict({tool.name: tool for _, tool in offered})
         seconds = max((server._settings.timeout_seconds for server in servers.values()), default=0)
         self._functions = self._explorer.around(functions, seconds) if self._explorer else functions
 

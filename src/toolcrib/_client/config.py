@@ -22,6 +22,7 @@ from .._core.names import Names, names
 from .._mcp.selection import Narrowing
 from .._mcp.toolkit import MCPTools
 from .._wire.settings import Limits
+lazy from .._toolbox.toolkit import MCPToolbox
 
 _SCALAR = str | bool | int | float
 _SELECTION = {"toolsets": Names, "tool_name": str, **Narrowing.__annotations__, "secure_params": dict[str, Any]}
@@ -71,7 +72,7 @@ _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[]}}])")
 _SETTINGS_FOLDERS = (".cursor", ".gemini", ".roo", ".vscode")
-_TWICE = object()
+_TWICE = sentinel("_TWICE")
 
 Locks = list[Path] | None
 
@@ -311,8 +312,6 @@ def _toolkit(options: dict[str, Any], folder: Path) -> MCPTools:
         options["headers"] = {name: _text(value) for name, value in options["headers"].items()}
     if _TOOLBOX_ONLY.isdisjoint(options):
         return MCPTools(**options)
-    from .._toolbox.toolkit import MCPToolbox
-
     return MCPToolbox(**options)
 
 

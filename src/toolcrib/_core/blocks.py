@@ -4,26 +4,24 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+lazy from mcp_types import CallToolResult, ContentBlock
 
 from .errors import OutcomeUnknownError, ToolError
 from .hiding import WITHHELD, hider
 from .result import Row, Style, ToolResult
 
-if TYPE_CHECKING:
-    from mcp_types import CallToolResult, ContentBlock
-
 
 class BlockResult(ToolResult):
-    def __init__(self, reply: "CallToolResult", style: Style, wrote: bool = False) -> None:
+    def __init__(self, reply: CallToolResult, style: Style, wrote: bool = False) -> None:
         super().__init__(_texts(reply.content, reply.structured_content), style, wrote)
         self.media = [block for block in reply.content if _as_text(block) is None]
         self._reply = reply
 
     @property
-    def content(self) -> "list[ContentBlock]":
+    def content(self) -> list[ContentBlock]:
         if not self._style.hidden:
             return self._reply.content
         hide = hider(self._style.hidden)
@@ -59,7 +57,7 @@ class BlockResult(ToolResult):
         return self._parse([msgspec.json.encode(data).decode()])
 
 
-def _texts(content: "list[ContentBlock]", structured: Any) -> list[str]:
+def _texts(content: list[ContentBlock], structured: Any) -> list[str]:
     """A server that sends both forms mostly sends the same data twice, be it text or an image's base64."""
     texts = [text for text in map(_as_text, content) if text]
     said = "" if structured is None else "\n".join(block.text for block in content if block.type == "text")
@@ -83,11 +81,11 @@ def _leaves(data: Any) -> Iterator[Any]:
         yield from _leaves(item)
 
 
-def _blob(block: "ContentBlock") -> str | None:
+def _blob(block: ContentBlock) -> str | None:
     return getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
 
 
-def _as_text(block: "ContentBlock") -> str | None:
+def _as_text(block: ContentBlock) -> str | None:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":

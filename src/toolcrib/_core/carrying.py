@@ -1,11 +1,9 @@
 """How an adapter hands the application a whole result, in a value that its framework will store with the run."""
 
 from copy import deepcopy
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from .result import ToolResult
-
-T = TypeVar("T", str, list[Any], dict[str, Any])
 
 
 class _Carrier:
@@ -28,7 +26,7 @@ _CARRIERS: dict[type, type] = {
 }
 
 
-def carrying(value: T, result: ToolResult | None) -> T:
+def carrying[T: (str, list[Any], dict[str, Any])](value: T, result: ToolResult | None) -> T:
     carrier: Any = _CARRIERS[type(value)](value)
     carrier.result = result
     return cast(T, carrier)

@@ -6,14 +6,13 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+lazy import duckdb
+lazy from duckdb import DuckDBPyConnection
 
 from .cells import DAY, MIDNIGHT, decode_cells, distinct_names, encoder, survives_float
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 MOST_COLUMNS = 2000
 MOST_DIGITS = 38
@@ -101,10 +100,8 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def connect(**settings: Any) -> "DuckDBPyConnection":
+def connect(**settings: Any) -> DuckDBPyConnection:
     """Return an empty database that can't reach a file, the network, an extension or a Python variable."""
-    import duckdb
-
     off = ["enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions"]
     off += ["allow_community_extensions", "python_enable_replacements"]
     database = duckdb.connect(config={**dict.fromkeys(off, False), "temp_directory": "", **settings})
@@ -112,7 +109,7 @@ def connect(**settings: Any) -> "DuckDBPyConnection":
     return database
 
 
-def load(database: "DuckDBPyConnection", table: str, columns: Sequence[Column]) -> None:
+def load(database: DuckDBPyConnection, table: str, columns: Sequence[Column]) -> None:
     def select(column: Column) -> str:
         read = column.type if column.type in ("BOOLEAN", "BIGINT", "DATE") else "VARCHAR"
         return f"""unnest(from_json(?, '["{read}"]'))::{column.type} AS {quoted(column.name)}"""

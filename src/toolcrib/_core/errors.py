@@ -22,13 +22,9 @@ from difflib import get_close_matches
 from functools import lru_cache
 from heapq import nlargest
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-if TYPE_CHECKING:
-    from .result import ToolResult
-
-__all__ = ["ArgumentError", "AuthError", "CallTimeoutError", "ConnectError", "OutcomeUnknownError", "RefusedError"]
-__all__ += ["ResponseTooLargeError", "SelectionError", "ToolError", "ToolcribError"]
+lazy from .result import ToolResult
 
 warn_once = lru_cache(maxsize=1024)(logging.getLogger("toolcrib").warning)
 
@@ -68,9 +64,7 @@ class ToolError(ToolcribError):
 
     _reached_tool = True
 
-    def __init__(self, message: str, result: "ToolResult | None" = None) -> None:
-        from .result import ToolResult
-
+    def __init__(self, message: str, result: ToolResult | None = None) -> None:
         super().__init__(message)
         self.result = result or ToolResult.from_text(message)
 

@@ -29,7 +29,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def _csv_cell(value: Any) -> str:
-    """Python's own writer can't tell a null from an empty string before 3.12."""
+    """The `csv` module would write `True` and `1E+3`, and refuse a row that is just a null."""
     if value is None:
         return ""
     if type(value) is Decimal:

@@ -59,7 +59,7 @@ class Hider:
         """A database also quotes a value without naming its column, so only the names of its objects stay quoted."""
         try:
             msgspec.json.decode(shown := self.text(text), type=dict | list)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return _QUOTED.sub(lambda found: found[0] if found[1] else '"***"', shown)
         return _STRING.sub(lambda found: _encode(self.error(msgspec.json.decode(found[0]))).decode(), shown)
 

@@ -56,7 +56,7 @@ class Lifecycle:
             self._closed = False
             await self._load_once()
 
-    async def take(self, hold: "Hold") -> None:
+    async def take(self, hold: Hold) -> None:
         with self.lock:
             if self._closed and hold is self.call and not self.held:
                 raise ConnectError(f"{self._name()} is closed. Call it inside its `with` block, or connect() again.")
@@ -70,7 +70,7 @@ class Lifecycle:
         if hold is self.owner:
             self._closed = False
 
-    async def release(self, hold: "Hold", *, for_good: bool = True) -> None:
+    async def release(self, hold: Hold, *, for_good: bool = True) -> None:
         with self.lock:
             hold.count -= 1
             self._last_use = monotonic()
@@ -120,7 +120,7 @@ class Lifecycle:
             else:
                 self._shut()
 
-    def _shut(self) -> "asyncio.Future[object]":
+    def _shut(self) -> asyncio.Future[object]:
         self.open, self._linger = False, 0
         return finish(self._detach())
 

@@ -7,11 +7,9 @@ import threading
 from collections.abc import Awaitable, Coroutine, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import ConnectError
-
-T = TypeVar("T")
 
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id: a fork does not copy the loop's thread.
@@ -39,7 +37,7 @@ def is_background(loop: asyncio.AbstractEventLoop | None) -> bool:
     return loop is not None and loop is _loops.get(os.getpid())
 
 
-def finish(work: Awaitable[T]) -> asyncio.Future[T]:
+def finish[T](work: Awaitable[T]) -> asyncio.Future[T]:
     """Start work that goes on whatever becomes of its starter. Exit cancels it, and lets it clean up."""
     task = asyncio.ensure_future(work)
     _unfinished.add(task)
@@ -47,7 +45,7 @@ def finish(work: Awaitable[T]) -> asyncio.Future[T]:
     return task
 
 
-async def gather(jobs: Iterable[Awaitable[T]]) -> list[T]:
+async def gather[T](jobs: Iterable[Awaitable[T]]) -> list[T]:
     """Run jobs concurrently. The first error is raised only when all have ended, so that none is left running."""
     waiting = list(jobs)
     if len(waiting) == 1:
@@ -60,7 +58,7 @@ async def gather(jobs: Iterable[Awaitable[T]]) -> list[T]:
     return results
 
 
-async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+async def run_on[T](loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
     """Await `work` on `loop`, which may belong to another thread."""
     if loop is asyncio.get_running_loop():
         return await work
@@ -70,7 +68,7 @@ async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) 
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-def run_sync(work: Coroutine[Any, Any, T]) -> T:
+def run_sync[T](work: Coroutine[Any, Any, T]) -> T:
     """Block until `work` is done. The calling thread may have a running loop of its own."""
     caller = running_loop()
     if is_background(caller):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from hashlib import sha256
 from itertools import filterfalse
 from typing import Any
@@ -29,6 +29,12 @@ def exposed_name(*parts: str | None) -> str:
     if not stem[:1].isalpha():
         stem = f"tool_{stem}"
     return f"{stem[:55]}_{digest(name)}"
+
+
+def tool_aliases(given: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(given, Mapping | None) or not all(type(new) is str and new for new in (given or {}).values()):
+        raise ValueError("tool_name_aliases must map the server's names for tools to other names.")
+    return dict(given or {})
 
 
 def parameter_aliases(parameters: Collection[str]) -> dict[str, str]:

@@ -4,14 +4,12 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from secrets import token_hex
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _attached: dict[tuple[int, object], Any] = {}
 
 
-def attached(thing: object, make: Callable[[], T], kind: object = None) -> T:
+def attached[T](thing: object, make: Callable[[], T], kind: object = None) -> T:
     """Return a value that is kept for as long as a framework's object lives, without touching that object."""
     if (key := (id(thing), kind)) not in _attached:
         _attached.setdefault(key, make())
@@ -25,7 +23,7 @@ def name_of(thing: object) -> str:
     return attached(thing, lambda: token_hex(16), str)
 
 
-def remember(records: OrderedDict[Any, T], key: object, value: T, most: int = 10_000) -> T:
+def remember[T](records: OrderedDict[Any, T], key: object, value: T, most: int = 10_000) -> T:
     """Return what is recorded under `key`, which is `value` unless there was something. The oldest are forgotten."""
     value = records.setdefault(key, value)
     if len(records) > most:

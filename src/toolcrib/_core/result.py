@@ -1,24 +1,23 @@
 """A tool's result: exact for code, small for models. Each view is computed when it is first read."""
 
-import typing
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import msgspec
+lazy import pyarrow  # type: ignore[import-untyped]
+lazy from mcp_types import ContentBlock, TextContent
+lazy from pydantic import TypeAdapter
 
 from .cells import encoder
 from .errors import OutcomeUnknownError, ToolcribError, ToolError, needs_extra
 from .hiding import hider
+lazy from .export import arrow_stream, as_csv
+lazy from .rows import RowsResult
 
-if TYPE_CHECKING:
-    from mcp_types import ContentBlock
-    from pydantic import TypeAdapter
-
-T = TypeVar("T")
 Row = dict[str, Any]
 
 NO_TEXT = "Success. The tool returned no text."
@@ -33,7 +32,7 @@ class Style(NamedTuple):
     table: bool = True
     hidden: frozenset[str] = frozenset()
 
-    def hiding(self, more: frozenset[str]) -> "Style":
+    def hiding(self, more: frozenset[str]) -> Style:
         return self if more <= self.hidden else self._replace(hidden=self.hidden | more)
 
 
@@ -64,10 +63,8 @@ class ToolResult:
         self._rows: list[Row] | None = None
 
     @staticmethod
-    def from_rows(rows: Iterable[Mapping[str, Any]]) -> "ToolResult":
+    def from_rows(rows: Iterable[Mapping[str, Any]]) -> ToolResult:
         """Return a result with these rows. Their values must have a JSON form, as dates and `Decimal`s do."""
-        from .rows import RowsResult
-
         given = list(rows)
         if not all(isinstance(row, Mapping) for row in given):
             raise TypeError("rows must be a list of mappings from column names to values.")
@@ -77,13 +74,13 @@ class ToolResult:
         return result
 
     @staticmethod
-    def from_text(text: str) -> "ToolResult":
+    def from_text(text: str) -> ToolResult:
         """Return a result that is just this text."""
         if not isinstance(text, str):
             raise TypeError(f"text must be a string, not {type(text).__name__}. For rows, use from_rows().")
         return ToolResult([text], Style())
 
-    def with_rows(self, rows: Iterable[Mapping[str, Any]]) -> "ToolResult":
+    def with_rows(self, rows: Iterable[Mapping[str, Any]]) -> ToolResult:
         """Return a result with these rows in place of all that this one holds."""
         result = self.from_rows(rows)
         result._wrote = self._wrote
@@ -120,37 +117,29 @@ class ToolResult:
 
     def to_csv(self) -> str:
         """Return `rows` as CSV. Text is quoted, and gets a leading `'` where a spreadsheet would see a formula."""
-        from .export import as_csv
-
         return as_csv(self.rows)
 
     def to_arrow(self) -> Any:
         """Return `rows` as a `pyarrow.Table`, with exact types. It needs the `arrow` extra."""
         with needs_extra("arrow"):
-            import pyarrow  # type: ignore[import-untyped]
-
             return pyarrow.table(self)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Arrow's C interface, by which Polars and DuckDB take the result itself, with no pyarrow."""
-        from .export import arrow_stream
-
         with needs_extra("explore"):
             try:
                 return arrow_stream(self._json_rows())
             except (ValueError, RecursionError) as error:
                 raise self._unreadable(len(self.rows) + 1, str(error)) from None  # `rows` mostly raises first.
 
-    def rows_as(self, kind: type[T]) -> list[T]:
+    def rows_as[T](self, kind: type[T]) -> list[T]:
         """Return the rows validated as a Pydantic model, dataclass or `TypedDict`."""
-        rows: list[T] = _adapter(typing.cast(Any, kind)).validate_python(self.rows)
+        rows: list[T] = _adapter(cast(Any, kind)).validate_python(self.rows)
         return rows
 
     @property
-    def content(self) -> "list[ContentBlock]":
+    def content(self) -> list[ContentBlock]:
         """The MCP content blocks, less any hidden column."""
-        from mcp_types import TextContent
-
         return [TextContent(text=text) for text in self._shown()]
 
     @property
@@ -214,7 +203,7 @@ class ToolResult:
         for text in texts:
             try:
                 value = _decode(text)
-            except (msgspec.DecodeError, RecursionError):
+            except msgspec.DecodeError, RecursionError:
                 raise self._unreadable(len(rows) + 1, text) from None
             if type(value) is dict:
                 rows.append(value)
@@ -240,19 +229,10 @@ class ToolResult:
 def _value(text: str) -> Any:
     try:
         return _decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return text
 
 
 @lru_cache(maxsize=256)
-def _adapter(kind: Any) -> "TypeAdapter[Any]":
-    from pydantic import TypeAdapter
-    from typing_extensions import TypedDict
-
-    if typing.is_typeddict(kind):  # Before Python 3.12, Pydantic takes only the backport.
-        fields = {
-            name: hint if name in kind.__required_keys__ else typing.NotRequired[hint]
-            for name, hint in typing.get_type_hints(kind, include_extras=True).items()
-        }
-        kind = typing.cast(Any, TypedDict)(kind.__name__, fields)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[kind])

@@ -78,7 +78,7 @@ def _as_table(texts: list[str]) -> str | None:
     header, keys, decode = _layout(names)
     try:
         rows = list(map(decode, texts if keys == names else _renamed(texts, names, keys)))
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return None
     columns = map(short_dates, zip(*map(msgspec.structs.astuple, rows), strict=True))
     return _unescaped(encoder.encode_lines([header, *zip(*columns, strict=True)]).decode())[:-1]
@@ -122,7 +122,7 @@ def with_distinct_columns(texts: list[str]) -> list[str]:
 def _column_names(text: str) -> tuple[str, ...]:
     try:
         return tuple(name for name, _ in _decode_pairs(text)) if text.startswith("{") else ()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return ()
 
 
@@ -141,7 +141,7 @@ def _renamed(texts: list[str], names: tuple[str, ...], keys: tuple[str, ...]) ->
         try:
             decode(text)
             found, cells = zip(*pairs, strict=True)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return text
         is_row = found == names and text.startswith("{")
         return encoder.encode(dict(zip(keys, cells, strict=True))).decode() if is_row else text

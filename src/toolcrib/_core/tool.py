@@ -1,7 +1,7 @@
 """A tool, a call of it, and the middleware that the call passes through."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from inspect import iscoroutine
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypedDict, Unpack
 
@@ -59,7 +59,7 @@ class Call:
         position: An adapter's account of the call, which does the same for a model's write.
     """
 
-    tool: "Tool"
+    tool: Tool
     arguments: Arguments
     context: Any = field(default=None, repr=False)
     run_id: str | None = None
@@ -100,7 +100,7 @@ class Tool:
     _visible: Visible | None = field(default=None, repr=False)
     withheld_because: str | None = field(default=None, repr=False)
     _identify: Callable[[Any], Awaitable[object]] | None = field(default=None, repr=False)  # Whom a context runs it as.
-    _inner: "Tool | None" = field(default=None, repr=False)
+    _inner: Tool | None = field(default=None, repr=False)
 
     @property
     def read_only(self) -> bool:
@@ -204,17 +204,17 @@ class Tool:
         refusal = RefusedError(f"{self.name!r} was stopped, because {problem}. Nothing was changed.")
         raise refusal._advising("A check on this call failed, so it was stopped. Nothing was changed.")
 
-    def _offered_as(self, name: str, middleware: tuple[Middleware, ...] = (), **changes: Any) -> "Tool":
+    def _offered_as(self, name: str, middleware: tuple[Middleware, ...] = (), **changes: Any) -> Tool:
         """Return it under another name. Its own middleware still sees the tool that it was written for."""
         own: dict[str, Any] = {"_asks": False, "_visible": None} | changes
         return replace(self, name=name, _middleware=middleware, _inner=self, **own)
 
-    def _hiding(self, columns: frozenset[str]) -> "Tool":
+    def _hiding(self, columns: frozenset[str]) -> Tool:
         """Return it with these hidden from its heart outwards, so that no middleware's `text` has them."""
         return replace(self, _style=self._style.hiding(columns), _inner=self._inner and self._inner._hiding(columns))
 
     @property
-    def _layers(self) -> list["Tool"]:
+    def _layers(self) -> list[Tool]:
         return [self, *self._inner._layers] if self._inner else [self]
 
     @property
@@ -222,20 +222,15 @@ class Tool:
         return self._asks is True or (self._inner is not None and self._inner._always_asks)
 
     @property
-    def _heart(self) -> "Tool":
+    def _heart(self) -> Tool:
         """The innermost tool, which calls the server."""
         return self._inner._heart if self._inner else self
 
-    def _at_heart(self, change: Callable[["Tool"], "Tool"]) -> "Tool":
+    def _at_heart(self, change: Callable[[Tool], Tool]) -> Tool:
         """Return it with a change to its `_heart`, which lies inside all of its middleware."""
         return replace(self, _inner=self._inner._at_heart(change)) if self._inner else change(self)
 
-    def __reduce__(self) -> Any:
-        """It goes with its toolkit, which is rebuilt unconnected, and which checks it again at each call."""
-        values = (getattr(self, each.name) for each in fields(self))
-        return Tool, tuple(dict(value) if isinstance(value, Mapping) else value for value in values)
-
-    def __deepcopy__(self, memo: object) -> "Tool":
+    def __deepcopy__(self, memo: object) -> Tool:
         # Frameworks copy their tools for each run, and a connection can't be copied.
         return self
 

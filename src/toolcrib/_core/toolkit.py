@@ -6,8 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from copy import deepcopy
 from functools import partial
 from operator import is_
-from types import MappingProxyType
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from .errors import SelectionError, suggest
 from .lifecycle import Lease, Lifecycle
@@ -16,8 +15,6 @@ from .misuse import NeedsAdapter
 from .names import check_names
 from .result import ToolResult
 from .tool import Arguments, Call, CallOptions, Run, Tool, Visible
-
-T = TypeVar("T")
 
 
 class Shared(AbstractAsyncContextManager[Any]):
@@ -83,8 +80,8 @@ class Toolkit(NeedsAdapter, Shared):
     def __init__(self, name: str, refresh_connection: bool, visible: Visible | None) -> None:
         self.name = name
         self._refresh, self._visible = refresh_connection, visible
-        self._functions: Mapping[str, Tool] = MappingProxyType({})
-        self._withheld: Mapping[str, Tool] = MappingProxyType({})
+        self._functions: Mapping[str, Tool] = frozendict()
+        self._withheld: Mapping[str, Tool] = frozendict()
         self._life = Lifecycle(lambda: self.name, self._load, self._detach)
         self._connected = Lease(self._life.owner)
         self._found_names: set[str] = set()
@@ -167,7 +164,7 @@ class Toolkit(NeedsAdapter, Shared):
         async with self._life.call:
             return await run(call)
 
-    def _parts(self) -> Collection["Toolkit"]:
+    def _parts(self) -> Collection[Toolkit]:
         """Return itself, and any toolkits that it is made of."""
         return [self]
 
@@ -214,7 +211,7 @@ class Toolkit(NeedsAdapter, Shared):
         """Let go of the open resources at once, so that the next user gets new ones. Return what closes them."""
 
 
-class Derived(Generic[T]):
+class Derived[T]:
     """A value that is made from some toolkits' `functions`, and made again once any of them has been replaced."""
 
     def __init__(self, sources: Callable[[], list[Any]], make: Callable[[], T]) -> None:
@@ -222,13 +219,13 @@ class Derived(Generic[T]):
         self._last: tuple[list[Any], T] | None = None
 
     @staticmethod
-    def for_each_tool(toolkit: Toolkit, adapt: Callable[[Tool], T]) -> "Derived[dict[str, T]]":
+    def for_each_tool(toolkit: Toolkit, adapt: Callable[[Tool], T]) -> Derived[dict[str, T]]:
         return Derived(lambda: [toolkit.functions], lambda: {n: adapt(tool) for n, tool in toolkit.functions.items()})
 
     @property
     def outdated(self) -> bool:
         now, last = self._sources(), self._last
-        return last is None or len(now) != len(last[0]) or not all(map(is_, now, last[0]))
+        return last is None or len(now) != len(last[0]) or not all(map(is_, now, last[0], strict=True))
 
     def set(self, value: T) -> None:
         self._last = self._sources(), value

@@ -55,7 +55,7 @@ class Engine:
         self._database.execute("BEGIN TRANSACTION READ ONLY")  # A SELECT may have a DELETE in its WITH.
         try:
             return self._rows(self._database.sql(self._checked(sql)))
-        except (duckdb.OutOfMemoryException, MemoryError):
+        except duckdb.OutOfMemoryException, MemoryError:
             raise Refusal("The query needs too much memory. Filter or aggregate sooner.") from None
         except duckdb.Error as error:
             hint = " Cast to DOUBLE, if that is exact enough." * ("verflow" in str(error))

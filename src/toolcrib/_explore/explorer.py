@@ -10,7 +10,6 @@ from copy import copy
 from dataclasses import replace
 from importlib.util import find_spec
 from secrets import token_hex
-from types import MappingProxyType
 from typing import Any
 
 from .._core.errors import ArgumentError, CallTimeoutError, SelectionError, ToolcribError, ToolError, missing_extra
@@ -52,7 +51,7 @@ class Explorer:
         if find_spec("duckdb") is None:
             raise missing_extra("duckdb", "explore")
         self._toolkit, self._owner = toolkit, object()
-        name, hints = exposed_name(prefix, "query_results"), MappingProxyType({"readOnlyHint": True})
+        name, hints = exposed_name(prefix, "query_results"), frozendict({"readOnlyHint": True})
         details = name, "query_results", _DESCRIPTION, _PARAMETERS, hints, False
         self._tool = Tool(
             *details, self._query, _middleware=middleware, _style=style, _journal=Journal(), _visible=visible
@@ -69,7 +68,7 @@ class Explorer:
         limits = [limit for tool in tools.values() if (limit := tool._style.limit)]
         self._tool = replace(self._tool, _style=self._tool._style._replace(limit=min(limits, default=None)))
         keeping = {name: replace(tool, _middleware=(self._keep, *tool._middleware)) for name, tool in tools.items()}
-        return MappingProxyType(keeping | {name: self._tool} if tools else {})
+        return frozendict(keeping | {name: self._tool} if tools else {})
 
     async def _keep(self, call: Call, run: Run) -> ToolResult:
         result = await run(call)

@@ -49,7 +49,7 @@ class Worker:
         try:
             send(self.process.stdin, request)
             outcome, answer = receive(self.process.stdout)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return "died", "The query ended its worker, most likely by needing too much memory."
         self.last_use = monotonic()
         return outcome, answer

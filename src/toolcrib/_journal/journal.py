@@ -24,6 +24,7 @@ from .identity import Identity
 from .results import pack, unpack
 from .rules import Entry, State, Verdict, Write
 from .store import MEMORY, Log, Store, canonical
+lazy from .sql import store_at
 
 DAY = 86_400
 LONGEST_KEY = 255
@@ -64,12 +65,10 @@ class Journal:
     ttl: float = DAY
 
     @classmethod
-    def of(cls, options: JournalOptions) -> "Journal":
+    def of(cls, options: JournalOptions) -> Journal:
         given, ttl = options.get("journal"), positive(options, "journal_ttl_seconds", DAY)
         if given is None:
             return cls(MEMORY, ttl)
-        from .sql import store_at
-
         return cls(store_at(given), ttl)
 
     async def write(self, call: Call, outgoing: Outgoing) -> ToolResult:

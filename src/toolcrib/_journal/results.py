@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+lazy from mcp_types import CallToolResult
 
 from .._core.blocks import BlockResult
 from .._core.result import Style, ToolResult
@@ -26,8 +27,6 @@ def pack(result: ToolResult) -> bytes | None:
 def unpack(packed: bytes | None, style: Style) -> ToolResult:
     data: Any = packed and msgspec.json.decode(packed)
     if isinstance(data, dict):
-        from mcp_types import CallToolResult
-
         result: ToolResult = BlockResult(CallToolResult.model_validate(data), style, wrote=True)
     elif data is None:
         result = ToolResult(["Success. The result is not available."], style, wrote=True)

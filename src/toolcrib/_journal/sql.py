@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext, suppress
 from functools import cache, lru_cache
 from time import sleep, time
-from typing import Any, TypeVar
+from typing import Any
 
 from .._core.errors import ConnectError, needs_extra
 from .._core.records import remember
@@ -27,7 +27,6 @@ with needs_extra("journal"):
 
 logger = logging.getLogger("toolcrib")
 
-T = TypeVar("T")
 
 THREADS = 8
 ATTEMPTS = 6
@@ -115,7 +114,7 @@ class SqlStore(Store):
             return await self._wait(self._submit(lambda connection: table.result(connection, log, entry)), deadline)
         return None
 
-    def _submit(self, work: Callable[[sa.Connection], T], lock: Any = None) -> Future[T]:
+    def _submit[T](self, work: Callable[[sa.Connection], T], lock: Any = None) -> Future[T]:
         def attempts() -> T:
             for attempt in range(ATTEMPTS):
                 try:
@@ -133,7 +132,7 @@ class SqlStore(Store):
         job.add_done_callback(_jobs.discard)
         return job
 
-    async def _wait(self, job: Future[T], deadline: Deadline, *, shield: bool = False) -> T:
+    async def _wait[T](self, job: Future[T], deadline: Deadline, *, shield: bool = False) -> T:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline.at):
                 return await (asyncio.shield(asyncio.wrap_future(job)) if shield else asyncio.wrap_future(job))
@@ -173,7 +172,7 @@ def store_at(given: object) -> SqlStore:
 def _engine(given: str | sa.URL | sa.Engine) -> sa.Engine:
     try:
         url = given.url if isinstance(given, sa.Engine) else sa.make_url(given)
-    except (SQLAlchemyError, ValueError):
+    except SQLAlchemyError, ValueError:
         url = sa.URL.create("none")
     if url.get_backend_name() not in ("postgresql", "postgres", "sqlite"):
         raise ValueError("journal must look like postgresql://user:password@host/database or sqlite:///journal.db.")

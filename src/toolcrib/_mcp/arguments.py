@@ -48,7 +48,7 @@ def json_value(value: Any, largest_integer: float, schema: Any = None) -> Any:
         return json_value(_number(value), largest_integer)
     try:
         return json_value(msgspec.to_builtins(value, enc_hook=_from_model), largest_integer)
-    except (TypeError, ValueError):  # The second is Pydantic's.
+    except TypeError, ValueError:  # The second is Pydantic's.
         raise Unsendable(f"is of type {kind.__name__}, which has no JSON form") from None
 
 

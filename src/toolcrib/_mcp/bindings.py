@@ -27,9 +27,9 @@ class Bindings:
                 raise ValueError(f"{option} must map names to values or callables.")
             return {k: Provider(f"{option}[{k!r}] for {server}", v) for k, v in (sources or {}).items()}
 
-        return cls(*map(providers, cls.__match_args__, (bound, tokens, secure)))
+        return cls(*map(providers, cls.__match_args__, (bound, tokens, secure), strict=True))
 
-    def __or__(self, other: Self) -> "Bindings":
+    def __or__(self, other: Self) -> Bindings:
         return Bindings(*({**getattr(self, option), **getattr(other, option)} for option in self.__match_args__))
 
     def check(self, server: str, tools: Collection[Definition]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core.errors import ArgumentError
 from .._core.records import name_of
@@ -22,14 +22,12 @@ from .._wire.retry import deliver
 from .._wire.settings import Deadline, Settings
 from .arguments import Unsendable, json_value
 from .bindings import BoundTool
-
-if TYPE_CHECKING:
-    from .toolkit import MCPTools
+lazy from .toolkit import MCPTools
 
 _UNTRACED = nullcontext()
 
 
-async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult:
+async def invoke(toolkit: MCPTools, tool: BoundTool, call: Call) -> ToolResult:
     settings = toolkit._settings
     async with toolkit._life.call:
         given = call.arguments
@@ -71,7 +69,7 @@ async def invoke(toolkit: "MCPTools", tool: BoundTool, call: Call) -> ToolResult
         return await journal.write(call, outgoing)
 
 
-async def identity_of(toolkit: "MCPTools", tool: BoundTool, context: Any) -> object:
+async def identity_of(toolkit: MCPTools, tool: BoundTool, context: Any) -> object:
     """Return whom a call with this context would run as."""
     settings, tool = toolkit._settings, toolkit._selection.current(tool)
     deadline = Deadline(settings.timeout_seconds)

@@ -25,7 +25,7 @@ def mended(tools: Iterable[Any], server: str) -> Iterator[dict[str, Any]]:
             schema = schema if _NOT_AT_ROOT.isdisjoint(schema) else _pruned(_as_object(schema, schema))
             if schema.get("type", "object") != "object":
                 raise TypeError
-        except (AttributeError, LookupError, TypeError, RecursionError):
+        except AttributeError, LookupError, TypeError, RecursionError:
             name = str(tool.get("name") if isinstance(tool, dict) else tool)[:128]
             warn_once("%s lists %r with a definition that is not valid MCP, so it is left out.", server, name)
             continue

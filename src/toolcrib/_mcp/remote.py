@@ -13,6 +13,7 @@ from .._wire.request import Connection, Request
 from .._wire.retry import deliver
 from .._wire.settings import Deadline, Settings
 from .mending import mended
+lazy from .._wire.sdk.connection import BorrowedConnection, SdkConnection
 
 MAX_PAGES = 10_000
 
@@ -29,8 +30,6 @@ class Remote:
         self.connection = connection or self._through_sdk()
 
     def _through_sdk(self) -> Connection:
-        from .._wire.sdk.connection import BorrowedConnection, SdkConnection
-
         address = self.settings.address
         return BorrowedConnection(address) if isinstance(address, Borrowed) else SdkConnection(self.settings)
 

@@ -4,12 +4,11 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from types import MappingProxyType
 from typing import Any, NamedTuple, TypedDict
 
 from .._core.definition import Definition
 from .._core.errors import AuthError, SelectionError
-from .._core.names import Names, check_names, collisions, exposed_name, names
+from .._core.names import Names, check_names, collisions, exposed_name, names, tool_aliases
 from .._core.result import ToolResult
 from .._core.schema import for_model
 from .._core.tool import Call, Middleware, Tool, Visible
@@ -25,7 +24,7 @@ logger = logging.getLogger("toolcrib")
 
 
 class Narrowing(TypedDict, total=False):
-    """The options that limit what a model can do."""
+    """The options that decide what a model is offered."""
 
     include_tools: Names | None
     exclude_tools: Names | None
@@ -35,6 +34,7 @@ class Narrowing(TypedDict, total=False):
     unbound_params: Names | None
     overrides: Mapping[str, Mapping[str, Any]] | None
     lock: str | os.PathLike[str] | None
+    tool_name_aliases: Mapping[str, str] | None
 
 
 class Catalog(NamedTuple):
@@ -74,6 +74,7 @@ class Selection:
         self._confirmation = ConfirmationRule(options.get("require_confirmation", False))
         self._unbound = names("unbound_params", options.get("unbound_params"))
         self._overrides = read_overrides(options.get("overrides"))
+        self._aliases = tool_aliases(options.get("tool_name_aliases"))
         self.lock = None if (path := options.get("lock")) is None else Lock.read(path)
         self._visible, self._identify = visible, identify
         self._settings, self._server = settings, settings.label
@@ -97,6 +98,7 @@ class Selection:
             check_names(server, "exclude_tools", "tool", sorted(self._exclude), listing)
             check_names(server, "require_confirmation", "tool", self._confirmation.names, [*listing, "writes"])
             check_names(server, "overrides", "tool", self._overrides, listing)
+            check_names(server, "tool_name_aliases", "tool", self._aliases, listing)
             if self._unbound:
                 parameters = {name for each in listing.values() for name in parameter_names(each.schema)}
                 check_names(server, "unbound_params", "parameter", self._unbound, parameters)
@@ -113,7 +115,7 @@ class Selection:
         offered = {tool.name: tool for bound, tool in tools.items() if not bound.barred}
         withheld = {tool.name: tool for bound, tool in tools.items() if bound.barred}
         self.has_reads = any(tool.read_only for tool in offered.values())
-        self.catalog = Catalog(selected, MappingProxyType(offered), MappingProxyType(withheld))
+        self.catalog = Catalog(selected, frozendict(offered), frozendict(withheld))
         return self.catalog
 
     def bind(self, definition: Definition, bindings: Bindings, toolset: str | None = None) -> BoundTool:
@@ -124,11 +126,11 @@ class Selection:
         if earlier := self._ever_bound.get(definition.name):
             earlier.check_still_bound(self._server, definition)
         return Tool(
-            exposed_name(self._prefix, definition.name),
+            exposed_name(self._prefix, self._aliases.get(definition.name, definition.name)),
             definition.name,
             definition.description,
             for_model(definition.schema, bound.hidden, bound.aliases),
-            MappingProxyType(definition.annotations),
+            frozendict(definition.annotations),
             self._confirmation.of(definition.name, read_only=definition.read_only),
             partial(self._invoke, bound),
             definition.services,

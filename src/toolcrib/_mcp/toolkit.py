@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mappin
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
+
+lazy from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
 
 from .._core.errors import ConnectError, suggest
 from .._core.tool import Middleware, Visible, middleware_option
@@ -20,9 +22,6 @@ from .._wire.settings import Settings, WireOptions
 from .invoke import identity_of, invoke
 from .remote import Remote
 from .selection import Catalog, Narrowing, Selection
-
-if TYPE_CHECKING:
-    from mcp_types import GetPromptResult, Prompt, ReadResourceResult, Resource
 
 
 class Options(Narrowing, WireOptions, JournalOptions, total=False):
@@ -87,32 +86,24 @@ class MCPTools(Toolkit):
         async with self._using() as remote:
             return await remote.answers()
 
-    async def list_resources(self) -> "list[Resource]":
+    async def list_resources(self) -> list[Resource]:
         """Return the server's resources. A Toolbox gives those of the selected toolsets."""
-        from mcp_types import Resource
-
         async with self._using() as remote:
             return list(map(Resource.model_validate, await remote.list_all("resources", "uri")))
 
-    async def read_resource(self, uri: str, *, context: Any = None) -> "ReadResourceResult":
-        from mcp_types import ReadResourceResult
-
+    async def read_resource(self, uri: str, *, context: Any = None) -> ReadResourceResult:
         async with self._using() as remote:
             answer = await remote.fetch("resources/read", "uri", {"uri": str(uri)}, context)
             return ReadResourceResult.model_validate(answer)
 
-    async def list_prompts(self) -> "list[Prompt]":
+    async def list_prompts(self) -> list[Prompt]:
         """Return the server's prompts. A Toolbox gives those of the selected toolsets."""
-        from mcp_types import Prompt
-
         async with self._using() as remote:
             return list(map(Prompt.model_validate, await remote.list_all("prompts", "name")))
 
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, *, context: Any = None
-    ) -> "GetPromptResult":
-        from mcp_types import GetPromptResult
-
+    ) -> GetPromptResult:
         params = {"name": name, "arguments": dict(arguments or {})}
         async with self._using() as remote:
             return GetPromptResult.model_validate(await remote.fetch("prompts/get", "name", params, context))

@@ -58,7 +58,7 @@ class Lock(msgspec.Struct, forbid_unknown_fields=True):
         return lock
 
     @classmethod
-    def read(cls, path: "str | os.PathLike[str] | Self") -> Self:
+    def read(cls, path: str | os.PathLike[str] | Self) -> Self:
         """Raises `ValueError` for a file that can't be trusted."""
         if isinstance(path, cls):  # That of a toolkit which is being copied.
             return path
@@ -96,7 +96,7 @@ class Lock(msgspec.Struct, forbid_unknown_fields=True):
             return tool
         return replace(tool, barred=f"{problem}. Review the change, and run `toolcrib lock`")
 
-    def differences(self, newer: "Lock") -> Iterator[str]:
+    def differences(self, newer: Lock) -> Iterator[str]:
         for name in sorted(self.tools.keys() | newer.tools.keys()):
             if name not in self.tools or name not in newer.tools:
                 yield f"{name}: {'new' if name in newer.tools else 'gone'}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
+lazy from jsonschema import Draft202012Validator, SchemaError  # type: ignore[import-untyped]
 
 from .._core.definition import Definition
 from .._core.errors import suggest
@@ -48,8 +49,6 @@ def _read(label: str, given: Any) -> Override:
     except msgspec.ValidationError as error:
         raise ValueError(f"{label} is not valid: {error}.") from None
     if schema := override.parameters:
-        from jsonschema import Draft202012Validator, SchemaError  # type: ignore[import-untyped]
-
         whole = "properties" in schema or isinstance(schema.get("required"), list)
         override.parameters = schema if whole else {"properties": schema}
         try:
@@ -83,8 +82,6 @@ def _merged(schema: Schema, more: Schema) -> Schema:
 
 def _checker(tool: str, schema: Schema) -> Callable[[Mapping[str, Any]], None]:
     """The server knows nothing of these rules, so they are enforced here."""
-    from jsonschema import Draft202012Validator
-
     validator = Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER)
 
     def check(arguments: Mapping[str, Any]) -> None:

@@ -1,10 +1,9 @@
 """The options that are predicates. Frameworks ask them in place, so they are sync."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, cast
 
-from .._wire.providers import is_async
+from .._wire.providers import is_async, signature_of
 
 
 def visible_option(given: Any) -> Callable[..., object] | None:
@@ -13,9 +12,9 @@ def visible_option(given: Any) -> Callable[..., object] | None:
 
 def predicate(label: str, check: Any, *parameters: str) -> Callable[..., object]:
     try:
-        inspect.signature(check).bind(*parameters)
+        signature_of(check).bind(*parameters)
         if not is_async(check):
             return cast(Callable[..., object], check)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(f"{label} must be a sync function that takes ({', '.join(parameters)}).")

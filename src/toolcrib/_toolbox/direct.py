@@ -6,7 +6,7 @@ from base64 import b64encode
 from dataclasses import replace
 from functools import cache
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -19,8 +19,6 @@ from .._wire.dialects.toolbox import EXTENSION, TOOLBOX, is_gone
 from .._wire.faults import NoAnswer, Rejected, TooLarge, Unusable, connect_fault, status_fault
 from .._wire.request import Connection, Request
 from .pool import Pool
-
-T = TypeVar("T")
 
 _CURRENT, _LEGACY = "2026-07-28", "2025-11-25"
 _CLIENT = {"name": "toolcrib", "version": __version__}
@@ -46,7 +44,7 @@ class _Error(msgspec.Struct):
     message: str
 
 
-class _Envelope(msgspec.Struct, Generic[T], gc=False):
+class _Envelope[T](msgspec.Struct, gc=False):
     result: T | None = None
     error: _Error | None = None
 
@@ -60,7 +58,7 @@ def _opened(body: bytes | bytearray, method: str) -> _Envelope[Any]:
         body = events[-1]
     try:
         return _decode_reply(body) if method == "tools/call" else _decode_other(body.decode(errors="replace"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return _Envelope()
 
 

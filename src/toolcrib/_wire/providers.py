@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 import operator
+from annotationlib import Format
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from contextvars import copy_context
@@ -76,11 +77,16 @@ def is_async(source: Any) -> bool:
     return inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(type(source).__call__)
 
 
+def signature_of(source: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations are left unread, since they may name types that only a type checker imports."""
+    return inspect.signature(source, annotation_format=Format.STRING)
+
+
 def takes_context(label: str, source: Callable[..., Any]) -> bool:
     if isinstance(source, operator.attrgetter | operator.itemgetter | operator.methodcaller):
         return True
     try:
-        signature = inspect.signature(source)
+        signature = signature_of(source)
     except ValueError:  # A built-in such as `ContextVar.get`.
         return False
     first = next(iter(signature.parameters.values()), None)

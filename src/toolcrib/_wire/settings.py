@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from .._core.errors import AuthError
 from .._core.given import positive
@@ -17,9 +17,7 @@ from .address import Address, Http
 from .headers import Headers
 from .providers import Provider, Values, provide
 from .telemetry import Attributes
-
-if TYPE_CHECKING:
-    from .dialects.base import Dialect
+lazy from .dialects.base import Dialect
 
 TIMEOUT_SECONDS = 60
 MOST_THREADS = 256
@@ -64,7 +62,7 @@ class Settings:
     """`label` is how messages name the server."""
 
     def __init__(
-        self, dialect: "Dialect", address: Address, headers: Mapping[str, Any] | None, options: WireOptions
+        self, dialect: Dialect, address: Address, headers: Mapping[str, Any] | None, options: WireOptions
     ) -> None:
         http = address if isinstance(address, Http) else None
         self.dialect = dialect

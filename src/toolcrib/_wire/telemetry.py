@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from opentelemetry import metrics, trace
+lazy from opentelemetry.propagate import inject
 
 from .._core.errors import ToolError, suggest
 from .._version import __version__
@@ -61,8 +62,6 @@ def call_span(server: str, params: dict[str, Any]) -> Iterator[None]:
 
     Arguments, results and error messages are left out, because they hold users' data.
     """
-    from opentelemetry.propagate import inject
-
     tool = params["name"]
     with _tracer.start_as_current_span(
         f"tools/call {tool}",

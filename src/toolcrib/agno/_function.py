@@ -137,7 +137,7 @@ class Runner:
         work = self.call(**arguments)
         return work if _awaited.get() else run_sync(work)
 
-    def __deepcopy__(self, memo: object) -> "Runner":
+    def __deepcopy__(self, memo: object) -> Runner:
         return self
 
 

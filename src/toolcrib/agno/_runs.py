@@ -56,7 +56,7 @@ class Run:
     attempts: list[Attempt] = field(default_factory=list)
 
     @staticmethod
-    async def of(context: RunContext, team: Any) -> "Run":
+    async def of(context: RunContext, team: Any) -> Run:
         run = attached(context, lambda: Run([]))
         if not run.ids:
             run.ids = await _delegators(context.run_id) if team else [context.run_id]

@@ -4,9 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 from toolbox_core import ToolboxClient
+lazy from fastmcp.client.elicitation import create_elicitation_callback
 
 from .._core.lifecycle import Lease
 from .._core.names import Names, names
@@ -15,12 +16,10 @@ from .._mcp import toolkit
 from .._mcp.bindings import Providers
 from .._toolbox import toolkit as toolbox
 from .._wire.address import Command, Transport
-from .._wire.providers import call_handler, is_async, takes_context
+from .._wire.providers import call_handler, is_async, signature_of, takes_context
 from ._adapter import AgnoOptions, AgnoToolkit
 from ._cache import Cache
 from ._function import callers
-
-P = ParamSpec("P")
 
 # Agno's options that have no counterpart, with their defaults and what to do in their place.
 _REFUSED = {
@@ -65,7 +64,7 @@ class MCPTools(AgnoToolkit):
         self._client = client  # Agno's only use for it is to keep it alive.
 
 
-def _loading(
+def _loading[**P](
     method: Callable[Concatenate[Any, P], Awaitable[Tool | list[Tool]]],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, Any]]:
     """Return a `load_*` method of the neutral class, giving Agno `Function`s in place of `Tool`s."""
@@ -115,7 +114,7 @@ class MCPToolbox(MCPTools):
 def _header_provider(source: Any) -> Any:
     """Call a header provider by Agno's rules, under which it may take `run_context`, `agent` and `team` by name."""
     try:
-        parameters = inspect.signature(source).parameters
+        parameters = signature_of(source).parameters
     except ValueError:  # A built-in such as `ContextVar.get`.
         parameters = inspect.Signature().parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -140,7 +139,5 @@ def _header_provider(source: Any) -> Any:
 
 async def _elicit(handler: Any, question: Any, context: Any) -> Any:
     """Call a handler by Agno's rules, which are FastMCP's with an optional `run_context`."""
-    from fastmcp.client.elicitation import create_elicitation_callback
-
-    more = {"run_context": context} if "run_context" in list(inspect.signature(handler).parameters)[4:] else {}
+    more = {"run_context": context} if "run_context" in list(signature_of(handler).parameters)[4:] else {}
     return await create_elicitation_callback(partial(call_handler, handler, **more))(context, question)

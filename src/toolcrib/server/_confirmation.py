@@ -53,7 +53,7 @@ class Confirmations:
         if request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             try:
                 answer = await request.session.elicit_form(question, _NO_FIELDS, request.request_id)
-            except (MCPError, ValidationError):
+            except MCPError, ValidationError:
                 raise _refusal("This tool needs the user's approval, and the client failed to ask for it.") from None
         elif params.request_state is None:
             return await _ask(store, question)

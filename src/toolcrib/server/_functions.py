@@ -136,9 +136,9 @@ class Function:
     async def _run(self, call: Call) -> ToolResult:
         try:
             return Returned(success(await self.call(call.arguments, call.context)), Style())
-        except (ArgumentError, ToolError):
+        except ArgumentError, ToolError:
             raise
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             # Not even our other errors speak for a function: their "nothing was changed" covers one call in it.
             logger.exception("The tool %r failed.", self.name)
             problem = "The tool failed on the server. It may have done part of its work."

@@ -42,9 +42,13 @@ class JWTVerifier:
 
     async def verify_token(self, token: str) -> AccessToken | None:
         try:
-            key = await self._key(jwt.get_unverified_header(token).get("kid"))
+            header = jwt.get_unverified_header(token)
+            if header.get("alg") not in _ALGORITHMS:
+                raise jwt.InvalidAlgorithmError
+            # Some issuers name no algorithm beside a key, so it is the token's.
+            key = jwt.Key.load((await self._key(header.get("kid"))).key, header["alg"])
             checks: Any = {"issuer": self._named, "audience": self.audience, "options": {"require": ["exp", "sub"]}}
-            claims = jwt.decode(token, key.key, _ALGORITHMS, leeway=LEEWAY_SECONDS, **checks)
+            claims = jwt.decode(token, key, _ALGORITHMS, leeway=LEEWAY_SECONDS, **checks)
         except (jwt.PyJWTError, TypeError, ValueError) as error:
             logger.info("A token was refused (%s).", type(error).__name__)
             return None

@@ -147,7 +147,7 @@ class Service:
             return await prompt.render(params.arguments or {}, Context(request.request))
         except ArgumentError as error:
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             logger.exception("The prompt %r failed.", prompt.name)
             raise MCPError(types.INTERNAL_ERROR, "The prompt failed on the server.") from None
 

@@ -173,7 +173,7 @@ def _rejection(response: httpx2.Response) -> Fault:
     try:
         error = response.json()["error"]
         return Rejected(error["code"], error["message"])
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return Unusable.status(response.status_code)
 
 

@@ -18,7 +18,7 @@ from ..address import Stdio
 
 # The SDK gathers a line of any length, and its one seam before that is the name of an encoding.
 _BOUNDED_LINES = "toolcrib_bounded_utf_8"
-_reading: ContextVar["Process"] = ContextVar("reading")
+_reading: ContextVar[Process] = ContextVar("reading")
 
 
 class Process:

@@ -173,7 +173,7 @@ class _Watched(ObjectReceiveStream[Any]):
     async def receive(self) -> Any:
         try:
             return await self._stream.receive()
-        except (anyio.EndOfStream, anyio.ClosedResourceError):
+        except anyio.EndOfStream, anyio.ClosedResourceError:
             self._on_end()
             raise
 
