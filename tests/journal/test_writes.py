@@ -17,6 +17,7 @@ from toolcrib import (
     MCPClient,
     MCPTools,
     OutcomeUnknownError,
+    Position,
     RefusedError,
     ToolError,
 )
@@ -134,6 +135,20 @@ async def test_one_key_serves_each_tool_and_each_server(lab, proxy, journal, key
             await client.call("b_insert", X, idempotency_key=key)
             await client.call("b_slow-insert", {"seconds": 0}, idempotency_key=key)
     assert notes() == ["x", "x", "slow"]
+
+
+async def test_another_servers_failed_write_is_repeated_only_by_a_model_that_saw_it_fail(sample_http, journal, key):
+    def place(attempt, call):
+        return {"run_id": key, "position": Position(key, attempt, call)}
+
+    async with MCPTools(url=sample_http, journal=journal) as tools:
+        for options in ({"idempotency_key": key}, place("first", "a"), place("first", "b")):
+            with pytest.raises(ToolError, match="Timed out"):
+                await tools.call("count", {"fail": True}, **options)
+        for options in ({"idempotency_key": key}, place("retry", "c")):
+            with pytest.raises(OutcomeUnknownError, match="not sent again"):
+                await tools.call("count", {"fail": True}, **options)
+        assert (await tools.call("count")).rows == [{"count": 4}]
 
 
 async def test_another_servers_result_is_replayed_whole(sample_http, journal, key):

@@ -24,7 +24,7 @@ def tool(name, properties=None, writes=False):
 
 TOOLS = [
     tool("echo", {"text": {"type": "string"}, "maybe": {"type": ["string", "null"]}}),
-    tool("count", writes=True),
+    tool("count", {"fail": {"type": "boolean"}}, writes=True),
     tool("process"),
     tool("headers"),
     tool("structured", {"both": {"type": "boolean"}}),
@@ -54,6 +54,8 @@ async def call_tool(context, params):
             session = headers.get("mcp-session-id") or (context.request and context.request.url.query)
             counts[session] += 1
             data = {"count": counts[session]}
+            if arguments.get("fail"):
+                return types.CallToolResult(content=[text(text=f"Timed out after {data}.")], is_error=True)
         case "process":
             data = {"pid": os.getpid(), "argv": sys.argv[1:], "cwd": os.getcwd(), "env": dict(os.environ)}  # noqa: PTH109
         case "headers":

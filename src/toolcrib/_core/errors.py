@@ -63,6 +63,7 @@ class ToolError(ToolcribError):
     """The tool ran and failed. `result` holds what it said, which by default is the message."""
 
     _reached_tool = True
+    _unverified = False  # Whether it has only the word of a server that may have done part of the work.
 
     def __init__(self, message: str, result: ToolResult | None = None) -> None:
         super().__init__(message)

@@ -14,6 +14,7 @@ from .._core.errors import (
     OutcomeUnknownError,
     RefusedError,
     ToolcribError,
+    ToolError,
 )
 from .._core.given import positive
 from .._core.records import remember
@@ -81,6 +82,9 @@ class Journal:
                 return await self._recall(call, log, write, verdict, outgoing.deadline)
             sending = self._send(log, sent, outgoing)
             return await (reading(call, sending) if outgoing.may_read else sending)
+        except ToolError:
+            sent = None  # Its model reads the failure, and may choose to try again.
+            raise
         finally:
             ended = sent or verdict.source
             if ended and ended.state in ("sending", "unknown") and call.run_id and not outgoing.repeatable:
@@ -136,7 +140,7 @@ class Journal:
             state, packed = "done", pack(result)
             return result
         except ToolcribError as error:
-            if not isinstance(error, OutcomeUnknownError):
+            if not (isinstance(error, OutcomeUnknownError) or (isinstance(error, ToolError) and error._unverified)):
                 state = "done" if error._may_have_written else "void"
             raise
         except asyncio.CancelledError:

@@ -47,6 +47,7 @@ class Dialect:
         if answer.is_error:
             text = result._fitted(Style(None)).text if answer.content or answer.structured_content else ""
             failure = self.failure(request, text, result)
+            failure._unverified = UNKNOWN not in meta  # Only our own gateway says whether anything changed.
             raise unknown(request, failure.result.text, None) if meta.get(UNKNOWN) else failure
         return result
 
