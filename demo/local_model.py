@@ -20,7 +20,8 @@ CONTEXT_TOKENS = 8192
 
 # Its source distribution holds llama.cpp, with the converter and the server.
 _LLAMA = "llama-cpp-python==0.3.38"
-_CONVERTER_NEEDS = ("torch==2.16.0", "transformers==5.27.1", "sentencepiece==0.2.3", "huggingface-hub==2.10.0")
+_CONVERTER_NEEDS = ["torch==2.16.0", "transformers==5.27.1", "sentencepiece==0.2.3", "huggingface-hub==2.10.0"]
+_CONVERTER_NEEDS += ["httpx2==2.18.4"]  # 2.19 overflows on a very long HF_HUB_ETAG_TIMEOUT.
 _CMAKE_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DBUILD_SHARED_LIBS=OFF",

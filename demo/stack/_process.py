@@ -6,8 +6,9 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from random import SystemRandom
 from typing import Any
 
 HOST = "127.0.0.1"
@@ -22,9 +23,11 @@ class StackError(Exception):
 
 
 def free_port() -> int:
-    """A loopback port that nothing listens on."""
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
+    """A loopback port that nothing listens on, below those that the system may hand to another socket meanwhile."""
+    for port in SystemRandom().sample(range(10_000, 32_768), 100):
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+    raise StackError(f"Found no free port on {HOST}.")
 
 
 def require_free(port: int) -> None:

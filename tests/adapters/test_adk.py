@@ -25,3 +25,11 @@ async def test_adks_own_filter_applies(driver, lab, model):
     runner.agent.tools[0].tool_filter = ["echo"]
     await driver.run(runner, "Hello.")
     assert model.offered[0].keys() == {"echo"}
+
+
+async def test_toolkit_without_its_adapter_fails_the_run(driver, lab, model):
+    runner = driver.agent(toolkit := lab.toolkit(toolsets="read"))
+    runner.agent.tools = [toolkit]
+    with pytest.raises(TypeError, match=r"toolcrib\.adk\.as_toolset"):
+        await driver.run(runner, "Hello")
+    assert not model.requests

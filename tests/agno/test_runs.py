@@ -15,7 +15,7 @@ import toolcrib
 from tests.support import sample_server
 from tests.support.background import lets_go
 from tests.support.model import script
-from toolcrib.agno import MCPContextProvider, MCPToolbox, MCPTools, as_toolkit
+from toolcrib.agno import MCPContextProvider, MCPToolbox, MCPTools, as_tool_factory, as_toolkit
 
 GUEST = {"guest": lambda context: context.user_id}
 ECHO = script(("echo", {}))
@@ -288,3 +288,8 @@ print(len(before) > 1000, [key for key, value in before.items() if after[key] is
 
 def test_import_changes_nothing_in_agno():
     assert subprocess.check_output([sys.executable, "-c", IMPORT], text=True) == "True []\n"
+
+
+async def test_factory_in_a_list_fails_the_run(lab, runner, run, model):
+    output = await run(runner(as_tool_factory(lab.toolkit(toolsets="read")), cache_callables=False), "Hello")
+    assert ("with no list around it" in output.content, model.requests) == (True, [])

@@ -71,7 +71,7 @@ async def swap_the_tool(call, run):
     return await run(replace(call, tool=replace(call.tool, name="other")))
 
 
-@pytest.mark.parametrize("middleware", [crash, forget_the_result, swap_the_tool, lambda call: call])
+@pytest.mark.parametrize("middleware", [crash, forget_the_result, swap_the_tool, lambda call, run: call])
 async def test_broken_middleware_stops_the_call(lab, notes, caplog, middleware):
     async with lab.toolkit(toolsets="write", middleware=[middleware]) as toolbox:
         with pytest.raises(RefusedError, match=f"the middleware {middleware.__name__} ") as caught:

@@ -100,3 +100,11 @@ def test_file_that_cannot_be_trusted_is_refused(tmp_path, text, problem):
         lock.write_text(text)
     with pytest.raises(ValueError, match=problem):
         MCPToolbox("http://127.0.0.1:1", lock=lock)
+
+
+def test_writing_over_a_lock_says_what_it_drops(lab, toolcrib, tmp_path):
+    command = ["lock", lab.url, "--file", tmp_path / "tools.lock", "--toolset", "read"]
+    toolcrib(*command, "--toolset", "admin")
+    assert "wipe" in toolcrib(*command).out
+    (tmp_path / "tools.lock").write_text("<<<<<<< ours")
+    assert toolcrib(*command).out.startswith("Locked 2 tools")

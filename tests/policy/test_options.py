@@ -190,3 +190,21 @@ def test_options_in_a_config_file_and_on_the_command_line(support, config, toolc
         "name it in --unbound" in toolcrib(*bound).out,
         "Withheld" in toolcrib(*bound, "--unbound", "tenantId").out,
     ) == (True, False)
+
+
+@pytest.mark.parametrize("wrong", [audit, budget, lambda call: call])
+def test_middleware_that_cannot_take_a_call_is_refused_at_once(lab, wrong):
+    with pytest.raises(ValueError, match=r"such as \[audit\(\)\]"):
+        lab.toolkit(middleware=[wrong])
+
+
+async def test_arguments_given_as_keywords_are_told_where_they_go(lab):
+    async with lab.toolkit(toolsets="read") as toolbox:
+        with pytest.raises(TypeError, match="go in one dict, and a call has no option 'n'"):
+            await toolbox.call("rows", n=1)
+
+
+@pytest.mark.parametrize("seconds", [1e10, float("inf")])
+async def test_very_long_deadline_is_taken(lab, way, seconds):
+    async with lab.toolkit(way, toolsets="read", timeout_seconds=seconds, connect_timeout_seconds=seconds) as toolbox:
+        assert (await toolbox.call("rows", {"n": 1})).rows

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 from .._client.client import GOING_ON, MCPClient
@@ -94,14 +94,16 @@ async def lock(given: Options) -> None:
     if others:
         raise ValueError("A lock file is for one server. Choose it with --server.")
     path = Path(given.file or next(iter(locks), "tools.lock"))
-    locked = Lock.read(path) if given.check else None
+    locked = None
+    with nullcontext() if given.check else suppress(ValueError):  # Writing it again mends a file that can't be read.
+        locked = Lock.read(path)
     async with server, server._using() as remote:
         listed = await remote.discover(first=True)
     current = Lock.of(tool for tool in listed if tool.name in server._selection.selected)
-    if locked is None:
+    show(map(safe, changes := list(locked.differences(current) if locked else ())))
+    if not given.check:
         _replace(path, current.text())
         return show([f"Locked {_count(len(current.tools), 'tool')} in {safe(str(path))}."])
-    show(map(safe, changes := list(locked.differences(current))))
     if changes:
         raise SelectionError(f"The server's tools differ from {path}.")
     return show([f"The server's tools match {safe(str(path))}."])

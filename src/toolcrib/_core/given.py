@@ -1,6 +1,8 @@
 """Checks on what users give us, in options and in files."""
 
-from collections.abc import Mapping
+import inspect
+from annotationlib import Format
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,3 +27,17 @@ def read_text(path: Path, label: str, if_missing: str = "") -> str:
     except UnicodeDecodeError:
         problem = "is not UTF-8. Save it in that encoding."
     raise ValueError(f"{label} {problem}")
+
+
+def signature_of(source: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations are left unread, since they may name types that only a type checker imports."""
+    return inspect.signature(source, annotation_format=Format.STRING)
+
+
+def accepts(source: Any, *arguments: object) -> bool:
+    """Whether it can be called with these arguments."""
+    try:
+        signature_of(source).bind(*arguments)
+    except TypeError, ValueError:
+        return False
+    return True

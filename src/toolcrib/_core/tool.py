@@ -6,7 +6,17 @@ from inspect import iscoroutine
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypedDict, Unpack
 
 from .definition import says_read_only
-from .errors import ArgumentError, OutcomeUnknownError, RefusedError, SelectionError, ToolcribError, describe, warn_once
+from .errors import (
+    ArgumentError,
+    OutcomeUnknownError,
+    RefusedError,
+    SelectionError,
+    ToolcribError,
+    describe,
+    suggest,
+    warn_once,
+)
+from .given import accepts
 from .loops import run_sync
 from .result import Style, ToolResult
 from .schema import as_sent, renamed
@@ -138,7 +148,12 @@ class Tool:
             arguments = renamed(self.name, arguments, self._aliases)
         if position := options.get("position"):  # Two of an agent's servers may have one name for a tool.
             options["position"] = Position(f"{self.name} {position.scope}", *position[1:])
-        call = Call(self, arguments or {}, **options)
+        try:
+            call = Call(self, arguments or {}, **options)
+        except TypeError:
+            name = min(options.keys() - CallOptions.__annotations__)
+            hint = suggest(name, CallOptions.__annotations__)
+            raise TypeError(f"A tool's arguments go in one dict, and a call has no option {name!r}.{hint}") from None
         if not self.visible_to(call.context):
             await self._refuse(call, SelectionError(f"{self.name!r} is not visible to this call's context."))
         try:
@@ -253,6 +268,6 @@ def _holds(option: str, in_doubt: bool, predicate: Callable[..., object], *argum
 
 def middleware_option(given: Iterable[Middleware] | None) -> tuple[Middleware, ...]:
     chain = tuple(given) if isinstance(given, Iterable) else ()
-    if not (isinstance(given, Iterable | None) and all(map(callable, chain))):
-        raise ValueError("middleware must be a list of async functions that take (call, run).")
+    if not (isinstance(given, Iterable | None) and all(accepts(each, "call", "run") for each in chain)):
+        raise ValueError("middleware must be a list of async functions that take (call, run), such as [audit()].")
     return chain

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from .._wire.providers import is_async, signature_of
+from .._core.given import accepts
+from .._wire.providers import is_async
 
 
 def visible_option(given: Any) -> Callable[..., object] | None:
@@ -11,10 +12,6 @@ def visible_option(given: Any) -> Callable[..., object] | None:
 
 
 def predicate(label: str, check: Any, *parameters: str) -> Callable[..., object]:
-    try:
-        signature_of(check).bind(*parameters)
-        if not is_async(check):
-            return cast(Callable[..., object], check)
-    except TypeError, ValueError:
-        pass
-    raise ValueError(f"{label} must be a sync function that takes ({', '.join(parameters)}).")
+    if not accepts(check, *parameters) or is_async(check):
+        raise ValueError(f"{label} must be a sync function that takes ({', '.join(parameters)}).")
+    return cast(Callable[..., object], check)

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import logging
 import operator
-from annotationlib import Format
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from contextvars import copy_context
@@ -12,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from .._core.errors import AuthError, describe
+from .._core.given import signature_of
 
 logger = logging.getLogger("toolcrib")
 
@@ -37,7 +37,7 @@ class Provider:
 
     def failure(self, problem: str, context: Any) -> AuthError:
         logger.warning("%s %s", self.label, problem)
-        hint = " Its context was None." if context is None and self._takes_context else ""
+        hint = " Its context was None: from code, pass context=." if context is None and self._takes_context else ""
         return AuthError(f"{self.label} {problem}, so nothing was sent.{hint}")
 
 
@@ -75,11 +75,6 @@ async def call_handler(handler: Callable[..., Any], /, *arguments: Any, **keywor
 
 def is_async(source: Any) -> bool:
     return inspect.iscoroutinefunction(source) or inspect.iscoroutinefunction(type(source).__call__)
-
-
-def signature_of(source: Callable[..., Any]) -> inspect.Signature:
-    """Its annotations are left unread, since they may name types that only a type checker imports."""
-    return inspect.signature(source, annotation_format=Format.STRING)
 
 
 def takes_context(label: str, source: Callable[..., Any]) -> bool:

@@ -77,7 +77,7 @@ class AgnoToolkit(Shared, agno.tools.mcp.MCPTools):
         self._offer: tuple[Callable[[], object], float] = lambda: None, 0
 
     def _check(self, toolkit: Toolkit) -> None:
-        advice = "Give the agent tools=as_tool_factory(toolkit), with a framework-neutral toolkit."
+        advice = "Import the class from toolcrib, and use Agent(tools=as_tool_factory(toolkit), cache_callables=False)."
         refuse_options(toolkit, "An Agno toolkit", visible=advice)
 
     # Tools

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from agno.run import RunContext
 from agno.tools.function import Function
 
 from .._core.adapting import check_toolkit
+from .._core.misuse import NotATool
 from .._core.toolkit import Toolkit
 from ._adapter import AgnoOptions, AgnoToolkit
 
@@ -25,15 +26,24 @@ class _ForOneRun(AgnoToolkit):
         }
 
 
-def as_tool_factory(toolkit: Toolkit, *others: Any, **options: Unpack[AgnoOptions]) -> Callable[..., list[Any]]:
-    """Return a value for `Agent(tools=..., cache_callables=False)`: the tools that are `visible`, and `others`."""
-    shared = _ForOneRun(toolkit, **options)
+class _Factory(NotATool):
+    def __init__(self, shared: _ForOneRun, others: tuple[Any, ...]) -> None:
+        self._shared, self._others = shared, others
 
-    def tools(run_context: RunContext, agent: Any = None, team: Any = None) -> list[Any]:
+    def __call__(self, run_context: RunContext, agent: Any = None, team: Any = None) -> list[Any]:
         if (owner := agent or team) and owner.cache_callables and not owner.callable_tools_cache_key:
             raise ValueError("Give the agent cache_callables=False, or a user's first tools would be theirs for good.")
-        mine = copy(shared)
+        mine = copy(self._shared)
         mine.context = run_context
-        return [mine, *others]
+        return [mine, *self._others]
 
-    return tools
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # AgentOS copies an agent for each request.
+
+    def _remedy(self) -> str:
+        return "Write tools=as_tool_factory(toolkit, *other_tools), with no list around it."
+
+
+def as_tool_factory(toolkit: Toolkit, *others: Any, **options: Unpack[AgnoOptions]) -> Callable[..., list[Any]]:
+    """Return a value for `Agent(tools=..., cache_callables=False)`: the tools that are `visible`, and `others`."""
+    return _Factory(_ForOneRun(toolkit, **options), others)

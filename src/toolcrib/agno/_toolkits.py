@@ -9,6 +9,7 @@ from typing import Any, Concatenate
 from toolbox_core import ToolboxClient
 lazy from fastmcp.client.elicitation import create_elicitation_callback
 
+from .._core.given import signature_of
 from .._core.lifecycle import Lease
 from .._core.names import Names, names
 from .._core.tool import Tool
@@ -16,7 +17,7 @@ from .._mcp import toolkit
 from .._mcp.bindings import Providers
 from .._toolbox import toolkit as toolbox
 from .._wire.address import Command, Transport
-from .._wire.providers import call_handler, is_async, signature_of, takes_context
+from .._wire.providers import call_handler, is_async, takes_context
 from ._adapter import AgnoOptions, AgnoToolkit
 from ._cache import Cache
 from ._function import callers
