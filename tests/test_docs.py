@@ -10,10 +10,12 @@ from pkgutil import iter_modules
 import pytest
 
 import toolcrib
+from tests.support.model import script
 from toolcrib._core.tool import CallOptions
 from toolcrib._mcp.toolkit import Options
 from toolcrib.agno._adapter import AgnoOptions
 
+REQUEST = '"Cancel my stay in Basel."'
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
@@ -29,16 +31,19 @@ def test_example_runs(hotel, hotel_db, model, tmp_path, name):
         command = re.search("^toolcrib (lock .*)", (ROOT / "docs/policy.md").read_text(), re.M)[1]
         words = command.replace("http://127.0.0.1:5001", hotel.url).split()
         subprocess.run([sys.executable, "-m", "toolcrib", *words], cwd=tmp_path, check=True)
-    script = tmp_path / "example.py"
-    script.write_text(EXAMPLES[name].replace("http://127.0.0.1:5001", hotel.url))
+    program, code = tmp_path / "example.py", EXAMPLES[name].replace("http://127.0.0.1:5001", hotel.url)
+    program.write_text(code.replace(REQUEST, repr(script(("cancel-booking", {"booking_id": 1})))))
     env = {**os.environ, "OPENAI_BASE_URL": model.url, "OPENAI_API_BASE": model.url, "OPENAI_API_KEY": "unused"}
     done = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, env=env, input="", capture_output=True, text=True, timeout=90
+        [sys.executable, program], cwd=tmp_path, env=env, input="y", capture_output=True, text=True, timeout=90
     )
     assert done.returncode == 0, done.stderr
     # Agno reports a failed run in its log and goes on.
     assert not re.search("Traceback|ERROR", done.stdout + done.stderr)
     assert all(model.offered)
+    if REQUEST in code:
+        assert re.search(r"cancel-booking.*\? .*Cancelled", done.stdout, re.S)
+        assert hotel_db.execute("SELECT status FROM bookings WHERE id = 1").fetchone() == ("cancelled",)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
