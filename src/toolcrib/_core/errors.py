@@ -34,6 +34,7 @@ class ToolcribError(Exception):
 
     _advice: str | None = None
     _reached_tool = _may_have_written = False
+    _unverified = False  # Whether nothing shows what became of a write, so that the journal records it as unknown.
 
     @property
     def for_model(self) -> str:
@@ -63,7 +64,6 @@ class ToolError(ToolcribError):
     """The tool ran and failed. `result` holds what it said, which by default is the message."""
 
     _reached_tool = True
-    _unverified = False  # Whether it has only the word of a server that may have done part of the work.
 
     def __init__(self, message: str, result: ToolResult | None = None) -> None:
         super().__init__(message)
@@ -97,7 +97,7 @@ class CallTimeoutError(ToolcribError):
 class OutcomeUnknownError(ToolcribError):
     """A write was sent, and no answer shows that it was not applied."""
 
-    _reached_tool = _may_have_written = True
+    _reached_tool = _may_have_written = _unverified = True
     _advice = (
         "The outcome is unknown: this change may have been applied. "
         "Do not repeat it before you have checked the current state."

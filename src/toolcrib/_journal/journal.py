@@ -140,7 +140,7 @@ class Journal:
             state, packed = "done", pack(result)
             return result
         except ToolcribError as error:
-            if not (isinstance(error, OutcomeUnknownError) or (isinstance(error, ToolError) and error._unverified)):
+            if not error._unverified:
                 state = "done" if error._may_have_written else "void"
             raise
         except asyncio.CancelledError:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from .._core.errors import AuthError, describe
-from .._core.given import signature_of
+from .._core.given import accepts, signature_of
 
 logger = logging.getLogger("toolcrib")
 
@@ -89,8 +89,6 @@ def takes_context(label: str, source: Callable[..., Any]) -> bool:
     if first is not None and first.kind <= first.VAR_POSITIONAL:
         # In `lambda name=name: name` and in `datetime.now(tz=None)`, the parameter is not for the context.
         takes = first.default is first.empty or (first.default is None and not inspect.isbuiltin(source))
-    try:
-        signature.bind(*[None][:takes])
-    except TypeError:
-        raise ValueError(f"{label} must take no argument, or one: the call's context.") from None
+    if not accepts(source, *[None][:takes]):
+        raise ValueError(f"{label} must take no argument, or one: the call's context.")
     return takes
