@@ -104,7 +104,7 @@ async def test_keywords_of_a_partial_are_neither_shown_nor_settable():
 
 async def test_methods_callable_objects_and_wrapped_coroutines_are_tools():
     class Counter:
-        async def __call__(self, n: int):
+        async def __call__(self, n: "int"):  # noqa: UP037
             return n + 1
 
     method = Counter().__call__
